@@ -106,9 +106,11 @@ async fn in_bodies(
         (Selection { receipt_status: Some(ReceiptStatus::Accepted), ..any.clone() }, Vec::new());
     for ((n, _), terms) in ids.iter().zip(terms) {
         let sought = Sought { terms, named: Vec::new() };
-        if let Some(receipt) = sought.newest(ledger, &any, 1).await?.ids.pop() {
-            found.push((*n, sought.newest(ledger, &accepted, 1).await?.ids.pop().unwrap_or(receipt)));
+        let Some(mut receipt) = sought.newest(ledger, &any, 1).await?.ids.pop() else { continue };
+        if accepted.among(access.reader(), &[receipt]).await?.is_empty() {
+            receipt = sought.newest(ledger, &accepted, 1).await?.ids.pop().unwrap_or(receipt);
         }
+        found.push((*n, receipt));
     }
     Ok(found)
 }

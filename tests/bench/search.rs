@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     pump, rate,
@@ -105,10 +105,14 @@ pub async fn run(stack: Stack, sink: u16) {
         p95(async || drop(owner.get(&format!("/t/{}/events/{}", acme.id, text(&latest["id"]))).await)).await
     );
     println!("A statement: {:.2?}", time_until(async || acme.get(&statement).await.is_object()).await);
-    let ids: String = (0..10_000).map(|n| format!("evt_none_{n}\n")).collect();
-    let look_up =
-        async || acme.request(Method::POST, "/lookups").body(ids.clone()).send().await.unwrap().status() == 200;
-    println!("10,000 ids, all missing: {:.2?}", time_until(look_up).await);
+    let missing: Vec<_> = (0..10_000).map(|n| format!("evt_none_{n}")).collect();
+    let strewn: Vec<_> =
+        (0..events.div_ceil(BURST) * 100).map(|n| format!("in_evt_dead_{}_{}", n / 100, n % 100)).collect();
+    for (ids, outcome) in [(missing, "missing"), (strewn, "received")] {
+        let (began, request) = (Instant::now(), acme.request(Method::POST, "/lookups").body(ids.join("\n")));
+        assert_eq!(request.send().await.unwrap().json::<Value>().await.unwrap()[outcome], ids.len());
+        println!("{} ids, all {outcome}: {:.2?}", ids.len(), began.elapsed());
+    }
     let export = async || {
         let mut response =
             acme.request(Method::GET, "/exports/events").timeout(Duration::from_secs(3600)).send().await.unwrap();
