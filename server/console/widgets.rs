@@ -261,6 +261,10 @@ pub trait Number: Copy + Into<i64> {
         if milliseconds < 2000 { format!("{} ms", self.grouped()) } else { (milliseconds / 1000 + 1).as_seconds() }
     }
 
+    fn as_size(&self) -> String {
+        text::size((*self).into() as usize)
+    }
+
     fn as_megabytes(&self) -> String {
         let tenths = ((*self).into() + 50_000) / 100_000;
         format!("{}.{} MB", text::number(tenths / 10), tenths % 10)
