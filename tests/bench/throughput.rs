@@ -125,7 +125,10 @@ async fn measure(scenario: &Scenario, stack: Stack, sink: u16) -> (Value, u64) {
             urls.push(source.url);
         }
     }
-    (exact(pump(&urls, sink, scenario.load).await), gateway.peak_megabytes())
+    let measured = (exact(pump(&urls, sink, scenario.load).await), gateway.peak_megabytes());
+    drop(gateway);
+    deployment.remove().await;
+    measured
 }
 
 fn exact(report: Value) -> Value {

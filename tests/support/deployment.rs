@@ -44,6 +44,14 @@ pub fn postgres_port() -> u16 {
     port.parse().unwrap()
 }
 
+fn postgres_url(database: &str) -> String {
+    format!("postgres://hookledger@127.0.0.1:{}/{database}", postgres_port())
+}
+
+async fn administer(statement: &str) {
+    Database::connect(postgres_url("postgres")).await.unwrap().execute_unprepared(statement).await.unwrap();
+}
+
 /// Tests are in `deps/` and the benchmark in `examples/`, both beside the binary.
 pub fn built(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().parent().unwrap().with_file_name(name)
@@ -61,17 +69,22 @@ impl Deployment {
         let (mut database_url, mut redis) =
             (format!("sqlite://{}/hookledger-data/ledger.db", directory.path().display()), None);
         if stack == Stack::Scaled {
-            let (server, name) =
-                (format!("postgres://hookledger@127.0.0.1:{}", postgres_port()), format!("t{}", fastrand::u64(..)));
-            let admin = Database::connect(format!("{server}/postgres")).await.unwrap();
-            admin.execute_unprepared(&format!("CREATE DATABASE {name} TEMPLATE template0")).await.unwrap();
-            database_url = format!("{server}/{name}");
+            let name = format!("t{}", fastrand::u64(..));
+            administer(&format!("CREATE DATABASE {name} TEMPLATE template0")).await;
+            database_url = postgres_url(&name);
             let started = redis.insert(Redis::start(free_port()).await);
             env.insert("DATABASE_URL", database_url.clone());
             env.insert("REDIS_URL", format!("redis://127.0.0.1:{}", started.port));
             env.insert("HOOKLEDGER_MASTER_KEY", data_encoding::BASE64.encode(&rand::random::<[u8; 32]>()));
         }
         Self { stack, env, port, redis, database_url, directory }
+    }
+
+    /// Drops its database, which PostgreSQL would otherwise go on vacuuming and writing out.
+    pub async fn remove(self) {
+        if let Some(name) = self.database_url.rsplit('/').next().filter(|_| self.stack == Stack::Scaled) {
+            administer(&format!("DROP DATABASE {name} WITH (FORCE)")).await;
+        }
     }
 
     pub fn url(&self) -> String {
