@@ -7,7 +7,7 @@
 //! salt. A common term then reads one bucket rather than all. The salt's top byte also keeps a bucket's keys
 //! together, so that writes touch few pages however large the index is.
 
-use std::{collections::HashSet, fmt::Write, ops::Range};
+use std::{collections::HashSet, ops::Range};
 
 use data_encoding::BASE32_DNSSEC;
 use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, Value};
@@ -81,25 +81,24 @@ pub async fn begin(ledger: &Ledger) -> Result<DatabaseTransaction, DbErr> {
 pub async fn add(transaction: &DatabaseTransaction, mut entries: Vec<(ReceiptId, Vec<Term>)>) -> Result<(), DbErr> {
     // FTS5 starts a new segment whenever an id is lower than the last.
     entries.sort_unstable_by_key(|(id, _)| *id);
-    let rows = |text: &dyn Fn(ReceiptId, &[Term]) -> String| {
-        Rows::new(["id", "terms"], entries.iter().map(|(id, terms)| [(*id).into(), text(*id, terms).into()]))
-    };
     if !on_postgres(transaction) {
         let insert = sql!("INSERT OR REPLACE INTO search_entries (rowid, terms) SELECT * FROM @rows");
-        return insert.with(rows(&|_, terms| tokens(terms, " "))).run(transaction).await.map(drop);
+        let rows = entries.iter().map(|(id, terms)| [(*id).into(), tokens(terms, " ").into()]);
+        return insert.with(Rows::new(["id", "terms"], rows)).run(transaction).await.map(drop);
     }
     let Some((lowest, _)) = entries.first() else { return Ok(()) };
     let buckets = buckets_from(transaction, *lowest, entries.len() as i64).await?;
-    let array = |id, terms: &[Term]| {
-        let salt = buckets.iter().find(|(first, _)| *first <= id).map_or(0, |(_, salt)| *salt);
-        terms.iter().fold(String::new(), |mut array, term| {
-            _ = write!(array, "{}{}", if array.is_empty() { "" } else { "," }, salt ^ (term.0 & BELOW_TOP_BYTE));
-            array
-        })
-    };
-    let insert = "INSERT INTO search_entries SELECT id, CAST('{' || terms || '}' AS BIGINT[]) FROM @rows
+    // All the keys travel as one array, and each row has its stretch of that.
+    let mut keys = Vec::new();
+    let rows = entries.iter().map(|(id, terms)| {
+        let (salt, before) = (buckets.iter().find(|(first, _)| first <= id).map_or(0, |(_, salt)| *salt), keys.len());
+        keys.extend(terms.iter().map(|term| salt ^ (term.0 & BELOW_TOP_BYTE)));
+        [(*id).into(), (before as i32 + 1).into(), (keys.len() as i32).into()]
+    });
+    let rows = Rows::new(["id", "first_key", "last_key"], rows);
+    let insert = "INSERT INTO search_entries SELECT id, (CAST(? AS BIGINT[]))[first_key:last_key] FROM @rows
         ON CONFLICT (id) DO UPDATE SET terms = excluded.terms";
-    sql!(insert).with(rows(&array)).run(transaction).await?;
+    sql!(insert, keys).with(rows).run(transaction).await?;
     // Entries are sorted into the index together. Any that were left pending would be read once for each bucket.
     sql!("SELECT gin_clean_pending_list('search_entries_by_term')").run(transaction).await.map(drop)
 }

@@ -61,19 +61,29 @@ impl Rows {
     }
 
     /// JSON, so that the statement is the same for any number of rows. Bytes travel beside it, and it has their places.
+    /// Reading JSON is slow, so a value that all rows share, as about half do, is a parameter instead.
     pub(super) fn for_sqlite(self) -> (String, Vec<Value>) {
-        let read = self.columns.iter().zip(&self.values).enumerate().map(|(n, ((name, _), like))| match like {
-            Value::Bytes(_) => format!("substr(bytes, value ->> '$[{n}][0]', value ->> '$[{n}][1]') AS {name}"),
-            _ => format!("value ->> '$[{n}]' AS {name}"),
+        let (width, first) = (self.columns.len(), &self.values[..self.columns.len()]);
+        let read = self.columns.iter().zip(first).enumerate().map(|(n, ((name, _), like))| match like {
+            Value::Bytes(_) => {
+                format!("coalesce(?, substr(bytes, value ->> '$[{n}][0]', value ->> '$[{n}][1]')) AS {name}")
+            }
+            _ => format!("coalesce(?, value ->> '$[{n}]') AS {name}"),
         });
         let read = read.collect::<Vec<_>>().join(", ");
+        let is_shared: Vec<_> = (0..width).map(|n| self.values.chunks(width).all(|row| row[n] == first[n])).collect();
         // SQLite takes empty bytes for NULL, so there is always one.
         let bytes = RefCell::new(vec![0]);
-        let cells: Vec<_> = self.values.iter().map(|value| Cell { value, bytes: &bytes }).collect();
-        let json = serde_json::to_string(&cells.chunks(self.columns.len()).collect::<Vec<_>>()).unwrap_or_default();
+        let cell = |(value, is_shared): (_, &bool)| (!is_shared).then_some(Cell { value, bytes: &bytes });
+        let cells: Vec<_> = self.values.iter().zip(is_shared.iter().cycle()).map(cell).collect();
+        let json = serde_json::to_string(&cells.chunks(width).collect::<Vec<_>>()).unwrap_or_default();
+        let shared = first
+            .iter()
+            .zip(&is_shared)
+            .map(|(value, is_shared)| if *is_shared { value.clone() } else { value.as_null() });
         // The offset keeps the planner from reading the JSON again for each row of another table.
         let table = format!("(SELECT {read} FROM (SELECT ? AS bytes) CROSS JOIN jsonb_each(?) LIMIT -1 OFFSET 0) AS r");
-        (table, vec![bytes.take().into(), json.into()])
+        (table, shared.chain([bytes.take().into(), json.into()]).collect())
     }
 }
 
