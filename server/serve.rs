@@ -15,7 +15,7 @@ use crate::{
     api, console, delivery,
     gateway::Gateway,
     ingest,
-    ledger::{self, columns::Policy},
+    ledger::{self, columns::Policy, committer::Committer},
     settings::{Part, Settings},
     threads, upkeep,
 };
@@ -27,6 +27,7 @@ pub struct Running {
     pub gateway: Arc<Gateway>,
     pub address: SocketAddr,
     http: tokio::task::JoinHandle<std::io::Result<()>>,
+    committer: Committer,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -43,11 +44,12 @@ pub async fn start(mut settings: Settings) -> anyhow::Result<Running> {
     let (gateway, inboxes) = Gateway::open(&settings).await?;
 
     let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
+    let committer = Committer::start(&gateway.ledger)?;
     let stack = if gateway.redis.is_some() { "scaled" } else { "embedded" };
     // It outlives `stop`, because requests in flight still need their commit.
-    tokio::spawn(ingest::write(gateway.clone(), inboxes.arrivals));
-    upkeep::start(&gateway, roles, &tasks, &stop);
-    delivery::start(&gateway, inboxes.wakes, roles.contains(&Part::Worker), &tasks, &stop)?;
+    committer.spawn(|ledger| ingest::write(gateway.clone(), ledger, inboxes.arrivals));
+    upkeep::start(&gateway, &committer, roles, &tasks, &stop);
+    delivery::start(&gateway, &committer, inboxes.wakes, roles.contains(&Part::Worker), &tasks, &stop)?;
     let has_metrics = gateway.metrics_token_hash.is_some() && for_metrics.is_none();
     let http = tokio::spawn(http(gateway.clone(), listener, roles.to_vec(), has_metrics, stop.clone())?);
     if let Some(listener) = for_metrics {
@@ -57,7 +59,7 @@ pub async fn start(mut settings: Settings) -> anyhow::Result<Running> {
         tokio::spawn(server.workers(1).shutdown_signal(stop.clone().cancelled_owned()).listen(listener)?.run());
     }
     tracing::info!(listen = %settings.listen, url = gateway.public_url, stack, "listening");
-    Ok(Running { gateway, address: settings.listen, http, tasks, stop })
+    Ok(Running { gateway, address: settings.listen, http, committer, tasks, stop })
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -111,7 +113,11 @@ impl Running {
         let finish = async {
             self.http.await??;
             self.tasks.wait().await;
-            _ = ledger::at_stop(|| self.gateway.intake.store_refusals(&self.gateway.ledger)).await;
+            let gateway = self.gateway.clone();
+            let count = |ledger| async move {
+                ledger::within(ledger::LAST_WRITE_TIME, gateway.intake.store_refusals(&ledger)).await
+            };
+            _ = self.committer.spawn(count).await;
             self.gateway.ledger.close().await;
             anyhow::Ok(())
         };

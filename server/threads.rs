@@ -1,7 +1,7 @@
 //! How a process's work is divided among threads.
 //!
-//! Senders wait for the ledger's commits, so those have the main runtime to themselves. Requests have actix's threads,
-//! and attempts have a runtime of their own, where a burst of them cannot queue in front of a commit's next step.
+//! Requests have actix's threads, attempts have a runtime, and so do the commits that both wait for. No burst of one
+//! can then queue in front of another's next step, nor can the periodic jobs, which have the main runtime.
 
 use tokio::runtime::{Builder, Handle};
 
@@ -11,8 +11,7 @@ pub fn half_of_the_cores() -> usize {
 }
 
 /// It lasts as long as the process, and so do the connections that are opened on it.
-pub fn for_attempts() -> std::io::Result<Handle> {
-    let runtime =
-        Builder::new_multi_thread().worker_threads(half_of_the_cores()).thread_name("attempts").enable_all().build()?;
+pub fn runtime(name: &str, threads: usize) -> std::io::Result<Handle> {
+    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle().clone())
 }

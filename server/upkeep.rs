@@ -11,7 +11,8 @@ use crate::{
     error::Error,
     gateway::Gateway,
     ledger::{
-        self,
+        self, checkpoints,
+        committer::Committer,
         duty::Duty,
         hurries,
         leases::RENEW_EVERY,
@@ -37,13 +38,20 @@ const STALLED: &str = "it did not finish in time";
 
 struct Jobs<'a> {
     gateway: &'a Arc<Gateway>,
+    committer: &'a Committer,
     tasks: &'a TaskTracker,
     stop: &'a CancellationToken,
     duty: Arc<Duty>,
 }
 
-pub fn start(gateway: &Arc<Gateway>, roles: &[Part], tasks: &TaskTracker, stop: &CancellationToken) {
-    let jobs = Jobs { gateway, tasks, stop, duty: Arc::default() };
+pub fn start(
+    gateway: &Arc<Gateway>,
+    committer: &Committer,
+    roles: &[Part],
+    tasks: &TaskTracker,
+    stop: &CancellationToken,
+) {
+    let jobs = Jobs { gateway, committer, tasks, stop, duty: Arc::default() };
     jobs.repeat(SECOND, "following set-up", |gateway| async move { gateway.directory.catch_up(Instant::now()).await });
     jobs.repeat(SECOND, "reading the master key's file", |gateway| async move { gateway.follow_key_file().await });
     jobs.repeat(SECOND, "forgetting recent keys", |gateway| async move {
@@ -54,7 +62,7 @@ pub fn start(gateway: &Arc<Gateway>, roles: &[Part], tasks: &TaskTracker, stop: 
         gateway.directory.forget_idle();
         anyhow::Ok(())
     });
-    jobs.repeat(SECOND / 2, "checkpointing", |gateway| async move { gateway.ledger.checkpoint().await });
+    jobs.repeat(SECOND / 2, "checkpointing", |gateway| async move { checkpoints::step(&gateway.ledger).await });
     jobs.repeat(SECOND, "counting", |gateway| async move {
         gateway.intake.store_refusals(&gateway.ledger).await?;
         while rollups::fold(&gateway.ledger).await? {}
@@ -138,19 +146,23 @@ impl Jobs<'_> {
     }
 
     fn keep_duty(&self) {
-        let (ledger, duty, stop) = (self.gateway.ledger.clone(), self.duty.clone(), self.stop.clone());
-        self.tasks.spawn(async move {
-            let renew = |()| ledger::within(RENEW_EVERY, duty.renew(&ledger));
-            every(RENEW_EVERY, "taking the duty", ((), stop), renew).await;
-            _ = ledger::at_stop(|| duty.resign(&ledger)).await;
+        let (duty, stop) = (self.duty.clone(), self.stop.clone());
+        self.committer.spawn(|ledger| {
+            self.tasks.track_future(async move {
+                let renew = |()| ledger::within(RENEW_EVERY, duty.renew(&ledger));
+                every(RENEW_EVERY, "taking the duty", ((), stop), renew).await;
+                _ = ledger::within(ledger::LAST_WRITE_TIME, duty.resign(&ledger)).await;
+            })
         });
     }
 
     fn note_uptime(&self) {
-        let (ledger, uptime, stop) = (self.gateway.ledger.clone(), Uptime::default(), self.stop.clone());
-        self.tasks.spawn(async move {
-            every(uptime::BEAT, "noting uptime", ((), stop), |()| uptime.beat(&ledger)).await;
-            _ = ledger::at_stop(|| uptime.beat(&ledger)).await;
+        let (uptime, stop) = (Uptime::default(), self.stop.clone());
+        self.committer.spawn(|ledger| {
+            self.tasks.track_future(async move {
+                every(uptime::BEAT, "noting uptime", ((), stop), |()| uptime.beat(&ledger)).await;
+                _ = ledger::within(ledger::LAST_WRITE_TIME, uptime.beat(&ledger)).await;
+            })
         });
     }
 }

@@ -30,6 +30,7 @@ use crate::{
     ledger::{
         self,
         columns::Policy,
+        committer::Committer,
         entities::turn,
         leases::Renewal,
         results::{Next, Outcome},
@@ -103,11 +104,15 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(gateway: Arc<Gateway>, elsewhere: Wakes) -> (Self, mpsc::UnboundedReceiver<Message>) {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        committer: &Committer,
+        elsewhere: Wakes,
+    ) -> (Self, mpsc::UnboundedReceiver<Message>) {
         let (mailbox, inbox) = mpsc::unbounded_channel();
-        let keeper = Keeper::new(gateway.ledger.clone(), mailbox.clone());
+        let keeper = Keeper::new(committer.clone(), mailbox.clone());
         let dispatcher = Self {
-            recorder: recorder::start(gateway.ledger.clone(), mailbox.clone()),
+            recorder: recorder::start(committer, mailbox.clone()),
             courier: Arc::new(Courier::new(gateway, keeper.tenure())),
             keeper,
             mailbox,

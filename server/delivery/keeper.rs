@@ -3,13 +3,14 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
-use tokio::{runtime::Handle, time::Instant};
+use tokio::time::Instant;
 
 use super::dispatcher::{Mailbox, Message};
 use crate::{
     ids::{HolderId, TargetId},
     ledger::{
-        self, Ledger,
+        self,
+        committer::Committer,
         leases::{self, RENEW_EVERY, Renewal},
     },
 };
@@ -30,10 +31,8 @@ impl Tenure {
 }
 
 pub struct Keeper {
-    ledger: Ledger,
+    committer: Committer,
     mailbox: Mailbox,
-    /// Renewals hold the ledger's writer, so they run where nothing queues in front of them.
-    runtime: Handle,
     tenure: Tenure,
     to_take: HashSet<TargetId>,
     to_release: HashSet<TargetId>,
@@ -45,20 +44,10 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(ledger: Ledger, mailbox: Mailbox) -> Self {
+    pub fn new(committer: Committer, mailbox: Mailbox) -> Self {
         let (now, (to_take, to_release)) = (Instant::now(), Default::default());
         let tenure = Tenure(Arc::new(RwLock::new((HolderId::generate(), now))));
-        Self {
-            ledger,
-            mailbox,
-            runtime: Handle::current(),
-            tenure,
-            to_take,
-            to_release,
-            under_way: None,
-            next_renewal: now,
-            is_stopping: false,
-        }
+        Self { committer, mailbox, tenure, to_take, to_release, under_way: None, next_renewal: now, is_stopping: false }
     }
 
     pub fn tenure(&self) -> Tenure {
@@ -97,8 +86,8 @@ impl Keeper {
         }
         let (release, take): (Vec<_>, Vec<_>) = (self.to_release.drain().collect(), self.to_take.drain().collect());
         self.under_way = Some((Instant::now(), release.clone()));
-        let (ledger, mailbox, holder) = (self.ledger.clone(), self.mailbox.clone(), self.holder());
-        self.runtime.spawn(async move {
+        let (mailbox, holder) = (self.mailbox.clone(), self.holder());
+        self.committer.spawn(|ledger| async move {
             let renewal = ledger::within(RENEW_EVERY * 2, leases::renew(&ledger, holder, &release, &take)).await;
             _ = mailbox.send(Message::Renewed(
                 renewal.inspect_err(|error| tracing::warn!(%error, "cannot renew leases")).ok(),
@@ -121,7 +110,10 @@ impl Keeper {
     }
 
     pub async fn resign(self) {
-        if let Err(error) = ledger::at_stop(|| leases::resign(&self.ledger, self.holder())).await {
+        let holder = self.holder();
+        let resign =
+            |ledger| async move { ledger::within(ledger::LAST_WRITE_TIME, leases::resign(&ledger, holder)).await };
+        if let Ok(Err(error)) = self.committer.spawn(resign).await {
             tracing::warn!(%error, "cannot hand leases back; they will lapse");
         }
     }

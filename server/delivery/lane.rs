@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Results that may wait for their commit before the lane stops reading more.
-const MOST_UNRECORDED: usize = 2048;
+const MOST_UNRECORDED: usize = 4096;
 /// A first attempt that has been due for longer than this is part of a backlog.
 const FRESH_FOR: Duration = Duration::from_secs(2);
 

@@ -28,12 +28,14 @@ use crate::{
         Gateway,
         wakes::{Wake, Wakes},
     },
+    ledger::committer::Committer,
     threads,
 };
 
 /// Passes this process's wakes on and, if it is a worker, delivers.
 pub fn start(
     gateway: &Arc<Gateway>,
+    committer: &Committer,
     wakes: mpsc::Receiver<Vec<Wake>>,
     is_worker: bool,
     tasks: &TaskTracker,
@@ -43,11 +45,14 @@ pub fn start(
     if is_worker {
         gateway.payloads.start();
         let (elsewhere, unheld) = Wakes::new();
-        let (dispatcher, inbox) = Dispatcher::new(gateway.clone(), elsewhere.clone());
+        let (dispatcher, inbox) = Dispatcher::new(gateway.clone(), committer, elsewhere.clone());
         tokio::spawn(queue.clone().relay(unheld));
         tokio::spawn(stop.clone().run_until_cancelled_owned(queue.work(dispatcher.mailbox())));
         tasks.spawn(sweep::run(gateway.clone(), dispatcher.mailbox(), stop.clone()));
-        tasks.spawn_on(dispatcher.run(inbox, wakes, stop.clone()), &threads::for_attempts()?);
+        tasks.spawn_on(
+            dispatcher.run(inbox, wakes, stop.clone()),
+            &threads::runtime("attempts", threads::half_of_the_cores())?,
+        );
     } else if matches!(queue, JobQueue::Redis(_)) {
         tokio::spawn(queue.relay(wakes));
     }

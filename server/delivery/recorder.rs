@@ -10,21 +10,22 @@ use tokio::{
 use super::dispatcher::{Mailbox, Message};
 use crate::ledger::{
     self, Ledger,
+    committer::Committer,
     results::{self, Outcome},
 };
 
 const BATCH: usize = 2048;
 /// Nobody waits for this commit, so it is worth gathering more into it and leaving the disk to ingest. It gathers
-/// for four times as long as the last one took, within these bounds.
+/// for eight times as long as the last one took, within these bounds.
 const SHORTEST_GATHER: Duration = Duration::from_millis(10);
-const LONGEST_GATHER: Duration = Duration::from_millis(50);
+const LONGEST_GATHER: Duration = Duration::from_millis(100);
 /// On an ordered route, the next event does wait for it.
 const ORDERED_GATHER: Duration = Duration::from_millis(2);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
-pub fn start(ledger: Ledger, mailbox: Mailbox) -> mpsc::UnboundedSender<Outcome> {
+pub fn start(committer: &Committer, mailbox: Mailbox) -> mpsc::UnboundedSender<Outcome> {
     let (sender, mut inbox) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
+    committer.spawn(|ledger| async move {
         let (mut batch, mut gather) = (Vec::<Outcome>::new(), SHORTEST_GATHER);
         while !batch.is_empty() || inbox.recv_many(&mut batch, BATCH).await > 0 {
             if batch.len() < BATCH {
@@ -33,7 +34,7 @@ pub fn start(ledger: Ledger, mailbox: Mailbox) -> mpsc::UnboundedSender<Outcome>
             batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH.saturating_sub(batch.len())));
             let began = Instant::now();
             batch = store(&ledger, &mailbox, batch).await;
-            gather = (began.elapsed() * 4).clamp(SHORTEST_GATHER, LONGEST_GATHER);
+            gather = (began.elapsed() * 8).clamp(SHORTEST_GATHER, LONGEST_GATHER);
             if !batch.is_empty() {
                 sleep(RETRY_AFTER).await;
             }

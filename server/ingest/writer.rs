@@ -7,17 +7,17 @@ use tokio::sync::mpsc;
 
 use crate::{
     gateway::{Gateway, intake::Queued},
-    ledger::{self, intake, states::ReceiptStatus},
+    ledger::{self, Ledger, intake, states::ReceiptStatus},
 };
 
 const BATCH_REQUESTS: usize = 512;
 const BATCH_DELIVERIES: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
 
-pub async fn write(gateway: Arc<Gateway>, mut inbox: mpsc::Receiver<Queued>) {
+pub async fn write(gateway: Arc<Gateway>, ledger: Ledger, mut inbox: mpsc::Receiver<Queued>) {
     while let Some(first) = inbox.recv().await {
         // Requests that arrive while we wait for the database join this batch.
-        let transaction = gateway.ledger.begin().await;
+        let transaction = ledger.begin().await;
         let (mut batch, mut bytes, mut deliveries) = (Vec::new(), 0, 0);
         // A request whose sender has been told 503 will come again, so it is not stored now.
         let waiting = std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok()));
@@ -34,7 +34,7 @@ pub async fn write(gateway: Arc<Gateway>, mut inbox: mpsc::Receiver<Queued>) {
         // The database refused something in the batch. Only that request should suffer.
         if !ledger::is_outage(&error) && batch.len() > 1 {
             for queued in batch {
-                _ = commit(&gateway, gateway.ledger.begin().await, &mut vec![queued]).await;
+                _ = commit(&gateway, ledger.begin().await, &mut vec![queued]).await;
             }
         }
     }

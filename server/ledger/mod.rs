@@ -2,7 +2,9 @@
 
 pub mod batcher;
 pub mod bodies;
+pub mod checkpoints;
 pub mod columns;
+pub mod committer;
 pub mod conditions;
 pub mod dialect;
 pub mod duty;
@@ -32,8 +34,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sea_orm::{
-    ActiveModelTrait, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel,
-    RuntimeErr, SqliteTransactionMode, TransactionOptions, TransactionTrait,
+    ActiveModelTrait, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel, RuntimeErr,
+    SqliteTransactionMode, TransactionOptions, TransactionTrait,
 };
 use sea_orm_migration::MigratorTrait;
 use secrecy::ExposeSecret;
@@ -50,10 +52,14 @@ use crate::{
 
 /// By now a connection that has not answered a small statement is presumed stalled.
 pub const STALL_TIME: Duration = Duration::from_secs(10);
+/// How long a stopping process waits for each of its last writes.
+pub const LAST_WRITE_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Ledger {
     writer: DatabaseConnection,
+    /// On SQLite, this is `writer`.
+    committers_writer: DatabaseConnection,
     /// For the API and the console.
     pub reader: DatabaseConnection,
     /// Reads that ingest and delivery wait for, kept apart so that a slow page cannot hold them up.
@@ -61,7 +67,7 @@ pub struct Ledger {
     /// On PostgreSQL, these are `writer` and `reader`.
     index_writer: DatabaseConnection,
     index_reader: DatabaseConnection,
-    checkpointer: Option<DatabaseConnection>,
+    checkpointer: Option<checkpoints::Checkpointer>,
     /// A shared lock that shows SQLite's files to be in use.
     _in_use: Option<std::sync::Arc<std::fs::File>>,
 }
@@ -133,17 +139,12 @@ impl Ledger {
         self.reader.begin_with_config(dialect::one_moment(&self.reader), None).await
     }
 
-    /// Copies SQLite's log into its database without holding up the writer.
-    pub async fn checkpoint(&self) -> Result<(), DbErr> {
-        let Some(connection) = &self.checkpointer else { return Ok(()) };
-        connection.execute_unprepared("PRAGMA wal_checkpoint(PASSIVE)").await.map(drop)
-    }
-
     pub async fn close(&self) {
-        for pool in self.checkpointer.iter().chain([
+        for pool in self.checkpointer.iter().map(|checkpointer| &checkpointer.connection).chain([
             &self.reader,
             &self.scheduler,
             &self.writer,
+            &self.committers_writer,
             &self.index_reader,
             &self.index_writer,
         ]) {
@@ -183,19 +184,6 @@ pub fn is_outage(error: &DbErr) -> bool {
 pub async fn within<T, E: From<DbErr>>(limit: Duration, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
     let stalled = |_| Err(DbErr::Conn(RuntimeErr::Internal("the database did not answer in time".into())).into());
     tokio::time::timeout(limit, work).await.unwrap_or_else(stalled)
-}
-
-/// For last writes. A pooled connection dies with the HTTP thread that opened it, so some fail once at a stop.
-pub async fn at_stop<Work: Future<Output = Result<(), DbErr>>>(work: impl Fn() -> Work) -> Result<(), DbErr> {
-    let tries = async {
-        for _ in 0..pools::LARGEST {
-            if work().await.is_ok() {
-                return Ok(());
-            }
-        }
-        work().await
-    };
-    within(Duration::from_secs(3), tries).await
 }
 
 impl From<DbErr> for Error {

@@ -11,18 +11,20 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous},
 };
 
-use super::Ledger;
+use super::{Ledger, checkpoints::Checkpointer};
 
 /// Files beside SQLite's: the search index, one that each process holds a shared lock on, and those of a move to PostgreSQL.
 pub const INDEX: &str = "search.db";
 pub const IN_USE: &str = "in-use.lock";
 pub const MOVING: &str = "MOVING.txt";
 pub const MOVED: &str = "MOVED.txt";
-/// Connections in a pool.
-pub const LARGEST: u32 = 8;
+/// Connections in each of PostgreSQL's pools.
+const FOR_READS: u32 = 8;
+const FOR_WRITES: u32 = 6;
+const FOR_COMMITTER: u32 = 4;
 const FOR_SCHEDULER: u32 = 3;
 /// Of one process to PostgreSQL.
-pub const MOST_CONNECTIONS: u32 = 2 * LARGEST + FOR_SCHEDULER;
+pub const MOST_CONNECTIONS: u32 = FOR_READS + FOR_WRITES + FOR_COMMITTER + FOR_SCHEDULER;
 
 /// Short enough that a sender hears 503 within five seconds.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -91,10 +93,11 @@ pub async fn postgres(url: &str) -> anyhow::Result<Ledger> {
             .into()
     };
     let (generic, custom) = ("SET plan_cache_mode = force_generic_plan", "SET plan_cache_mode = force_custom_plan");
-    let (writer, reader) = (pool(LARGEST, generic, false), pool(LARGEST, custom, true));
+    let (writer, reader) = (pool(FOR_WRITES, generic, false), pool(FOR_READS, custom, true));
     let (index_writer, index_reader) = (writer.clone(), reader.clone());
     Ok(Ledger {
         writer,
+        committers_writer: pool(FOR_COMMITTER, generic, false),
         reader,
         scheduler: pool(FOR_SCHEDULER, generic, false),
         index_writer,
@@ -118,7 +121,7 @@ pub async fn sqlite(file: &Path) -> anyhow::Result<Ledger> {
         .create_if_missing(true)
         .journal_mode(SqliteJournalMode::Wal)
         .pragma("cache_size", "-16000")
-        // `Ledger::checkpoint` does this beside the writer, which then has little left to do when the log is full.
+        // In case `checkpoints.rs` falls behind.
         .pragma("wal_autocheckpoint", "32000")
         .pragma("journal_size_limit", "268435456");
 
@@ -150,7 +153,17 @@ pub async fn sqlite(file: &Path) -> anyhow::Result<Ledger> {
     let readers = |of: &SqliteConnectOptions, size| {
         options::<sqlx::Sqlite>(size).connect_lazy_with(of.clone().pragma("query_only", "on")).into()
     };
-    let checkpointer = Some(options::<sqlx::Sqlite>(1).connect_lazy_with(database.clone()).into());
+    let checkpointer = options::<sqlx::Sqlite>(1).connect_lazy_with(database.clone()).into();
+    let checkpointer = Some(Checkpointer::new(checkpointer, file).with_context(context)?);
     let (reader, scheduler, index_reader) = (readers(&database, 6), readers(&database, 2), readers(&index, 4));
-    Ok(Ledger { writer, reader, scheduler, index_writer, index_reader, checkpointer, _in_use: Some(in_use.into()) })
+    Ok(Ledger {
+        committers_writer: writer.clone(),
+        writer,
+        reader,
+        scheduler,
+        index_writer,
+        index_reader,
+        checkpointer,
+        _in_use: Some(in_use.into()),
+    })
 }
