@@ -17,7 +17,7 @@ use super::{
     attempt::{self, Courier},
     keeper::Keeper,
     lane::{Lane, Step},
-    recorder,
+    recorder::Recorder,
     sweep::{self, Head},
 };
 use crate::{
@@ -88,7 +88,7 @@ pub struct Dispatcher {
     courier: Arc<Courier>,
     mailbox: Mailbox,
     keeper: Keeper,
-    recorder: mpsc::UnboundedSender<Outcome>,
+    recorder: Recorder,
     /// Takes wakes for targets that we don't hold.
     elsewhere: Wakes,
     lanes: HashMap<TargetId, Held>,
@@ -112,7 +112,7 @@ impl Dispatcher {
         let (mailbox, inbox) = mpsc::unbounded_channel();
         let keeper = Keeper::new(committer.clone(), mailbox.clone());
         let dispatcher = Self {
-            recorder: recorder::start(committer, mailbox.clone()),
+            recorder: Recorder::start(committer, mailbox.clone()),
             courier: Arc::new(Courier::new(gateway, keeper.tenure())),
             keeper,
             mailbox,
@@ -182,7 +182,7 @@ impl Dispatcher {
                     lane.answered(&mut outcome);
                 }
                 self.unrecorded += 1;
-                _ = self.recorder.send(*outcome);
+                self.recorder.record(*outcome);
             }
             Message::Skipped(holder, turn) => {
                 self.landed(turn.tenant_id);
@@ -300,7 +300,7 @@ impl Dispatcher {
                     }
                     Step::End(turn, next) => {
                         self.unrecorded += 1;
-                        _ = self.recorder.send(Outcome::new(holder, turn, next, now));
+                        self.recorder.record(Outcome::new(holder, turn, next, now));
                     }
                 }
             }

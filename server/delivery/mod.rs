@@ -49,10 +49,8 @@ pub fn start(
         tokio::spawn(queue.clone().relay(unheld));
         tokio::spawn(stop.clone().run_until_cancelled_owned(queue.work(dispatcher.mailbox())));
         tasks.spawn(sweep::run(gateway.clone(), dispatcher.mailbox(), stop.clone()));
-        tasks.spawn_on(
-            dispatcher.run(inbox, wakes, stop.clone()),
-            &threads::runtime("attempts", threads::half_of_the_cores())?,
-        );
+        let attempts = threads::runtime("attempts", threads::half_of_the_cores())?;
+        tasks.spawn_on(dispatcher.run(inbox, wakes, stop.clone()), &attempts);
     } else if matches!(queue, JobQueue::Redis(_)) {
         tokio::spawn(queue.relay(wakes));
     }

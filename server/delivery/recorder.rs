@@ -1,10 +1,10 @@
 //! Stores outcomes in batches. It tries until they are stored: nothing is sent again because recording failed.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
+    sync::{Notify, mpsc},
+    time::{Instant, sleep, timeout},
 };
 
 use super::dispatcher::{Mailbox, Message};
@@ -23,24 +23,42 @@ const LONGEST_GATHER: Duration = Duration::from_millis(100);
 const ORDERED_GATHER: Duration = Duration::from_millis(2);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
-pub fn start(committer: &Committer, mailbox: Mailbox) -> mpsc::UnboundedSender<Outcome> {
-    let (sender, mut inbox) = mpsc::unbounded_channel();
-    committer.spawn(|ledger| async move {
-        let (mut batch, mut gather) = (Vec::<Outcome>::new(), SHORTEST_GATHER);
-        while !batch.is_empty() || inbox.recv_many(&mut batch, BATCH).await > 0 {
-            if batch.len() < BATCH {
-                sleep(if batch.iter().any(|outcome| outcome.turn.is_ordered) { ORDERED_GATHER } else { gather }).await;
-            }
-            batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH.saturating_sub(batch.len())));
-            let began = Instant::now();
-            batch = store(&ledger, &mailbox, batch).await;
-            gather = (began.elapsed() * 8).clamp(SHORTEST_GATHER, LONGEST_GATHER);
-            if !batch.is_empty() {
-                sleep(RETRY_AFTER).await;
-            }
+pub struct Recorder {
+    outcomes: mpsc::UnboundedSender<Outcome>,
+    /// Cuts the gathering short.
+    ordered: Arc<Notify>,
+}
+
+impl Recorder {
+    pub fn start(committer: &Committer, mailbox: Mailbox) -> Self {
+        let ((outcomes, inbox), ordered) = (mpsc::unbounded_channel(), Arc::<Notify>::default());
+        committer.spawn(|ledger| run(ledger, inbox, ordered.clone(), mailbox));
+        Self { outcomes, ordered }
+    }
+
+    pub fn record(&self, outcome: Outcome) {
+        let is_ordered = outcome.turn.is_ordered;
+        _ = self.outcomes.send(outcome);
+        if is_ordered {
+            self.ordered.notify_one();
         }
-    });
-    sender
+    }
+}
+
+async fn run(ledger: Ledger, mut inbox: mpsc::UnboundedReceiver<Outcome>, ordered: Arc<Notify>, mailbox: Mailbox) {
+    let (mut batch, mut gather) = (Vec::new(), SHORTEST_GATHER);
+    while !batch.is_empty() || inbox.recv_many(&mut batch, BATCH).await > 0 {
+        if batch.len() < BATCH && timeout(gather, ordered.notified()).await.is_ok() {
+            sleep(ORDERED_GATHER).await;
+        }
+        batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH.saturating_sub(batch.len())));
+        let began = Instant::now();
+        batch = store(&ledger, &mailbox, batch).await;
+        gather = (began.elapsed() * 8).clamp(SHORTEST_GATHER, LONGEST_GATHER);
+        if !batch.is_empty() {
+            sleep(RETRY_AFTER).await;
+        }
+    }
 }
 
 /// Returns what could not be stored. A batch that the database refuses is halved, to find the one at fault.

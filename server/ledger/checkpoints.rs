@@ -8,6 +8,7 @@ use super::{Ledger, dialect::sql};
 
 /// Past this many pages, the log is started again.
 const LONGEST_LOG: i64 = 16_000;
+const WORTH_SYNCING: i64 = 1000;
 
 #[derive(Clone)]
 pub struct Checkpointer {
@@ -25,7 +26,7 @@ impl Checkpointer {
     /// does, so it would all be left to the writer.
     async fn copy_and_sync(&self) -> anyhow::Result<i64> {
         let ((length, copied), database) = (copy(&self.connection).await?, self.database);
-        if copied > 0 {
+        if copied > WORTH_SYNCING {
             tokio::task::spawn_blocking(move || database.sync_data()).await??;
         }
         Ok(length)
