@@ -8,16 +8,23 @@ const browser = await launch();
 const page = await browser.newPage();
 const findings = [];
 page.on("console", (message) => /Content.Security/i.test(message.text()) && findings.push(message.text()));
-let weight = 0;
-page.on("response", async (response) => {
-  const body = await response.body().catch(() => "");
-  weight += body.length;
-});
 
 const looks = { light: [1280, "light"], dark: [1280, "dark"], narrow: [390, "light"] };
 
+// The bytes of the page and all that it loads, cached or not. What it fetches later to stay live is left out.
+function weigh() {
+  const loads = performance.getEntries().filter((entry) => entry.decodedBodySize && entry.initiatorType !== "fetch");
+  return loads.reduce((sum, load) => sum + load.decodedBodySize, 0);
+}
+
+// Clicks, and waits for the page that follows.
+async function follow(control) {
+  await Promise.all([page.waitForEvent("load"), control.click()]);
+}
+
 async function judge(name) {
-  await page.waitForLoadState();
+  const weight = await page.evaluate(weigh);
+  assert.ok(weight > 1000, `${name} was not weighed`);
   if (weight >= (name === "reference" ? 200_000 : 100_000)) findings.push(`${name} weighs ${weight} bytes`);
   await page.evaluate(axe.source);
   for (const [look, [width, colorScheme]] of Object.entries(looks)) {
@@ -29,20 +36,12 @@ async function judge(name) {
     if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${look}.png`, fullPage: true });
   }
   await page.setViewportSize({ width: 1280, height: 800 });
-  weight = 0;
 }
 
-// Goes to a path, follows the links or buttons named, and judges where it ends. Routing turns the cache off.
-await page.route("**", (route) => route.continue());
+// Goes to a path, follows the links or buttons named, and judges where it ends.
 async function visit(name, path, ...steps) {
-  weight = 0;
   await page.goto(path.startsWith("/") ? gateway.url + path : path);
-  for (const step of steps) {
-    await page.waitForLoadState();
-    weight = 0;
-    const control = page.locator("main").locator("a, button").filter({ hasText: step }).first();
-    await Promise.all([page.waitForEvent("load"), control.click()]);
-  }
+  for (const step of steps) await follow(page.locator("main").locator("a, button").filter({ hasText: step }).first());
   await judge(name);
 }
 
@@ -73,11 +72,11 @@ const pages = {
   source: ["/sources", "Stripe"],
   "source-advanced": ["/sources/new", "Custom HMAC", "Advanced"],
   targets: ["/targets"],
-  target: ["", "Fulfilment"],
-  "target-secret": ["", "Billing", "Reveal secret"],
+  target: ["/targets", "Fulfilment"],
+  "target-secret": ["/targets", "Billing", "Reveal secret"],
   "target-new": ["/targets/new"],
   "route-new": ["/routes/new"],
-  route: ["", "Billing", "invoice.*"],
+  route: ["/targets", "Billing", "invoice.*"],
   "dead-letters": ["/dead-letters"],
   "bulk-confirm": ["/log", "Replay all"],
   bulk: ["/dead-letters", "Replay all", "Replay"],
@@ -93,15 +92,15 @@ for (const [name, [path, ...steps]] of Object.entries(pages)) await visit(name, 
 await page.goto(`${base}/log?processing_status=completed`);
 await visit("search", `${base}/search?q=${await page.locator("td .id").first().innerText()}`);
 await page.goto(`${base}/sources/new`);
-await Promise.all([page.waitForEvent("load"), page.getByRole("button", { name: "Your own app" }).click()]);
+await follow(page.getByRole("button", { name: "Your own app" }));
 const own = page.url();
-await page.getByText("route it to a target that you have").click();
-await Promise.all([page.waitForEvent("load"), page.locator("main button.primary").click()]);
+await follow(page.getByText("route it to a target that you have"));
+await follow(page.locator("main button.primary"));
 await visit("source-own", own);
 await visit("own-event", own, "Send a test");
-await page.locator("#story .item a").first().click();
+await follow(page.locator("#story .item a").first());
 await page.getByLabel("Whom it is for").fill("Globex");
-await Promise.all([page.waitForEvent("load"), page.getByRole("button", { name: "Make a link" }).click()]);
+await follow(page.getByRole("button", { name: "Make a link" }));
 const link = await page.locator("#shown-once").innerText();
 await visit("target-consumer", page.url());
 await visit("consumer", link);
@@ -112,7 +111,7 @@ await visit("operator-tenant", "/operator", "Demo shop");
 for (const name of ["lookup?q=invoice.paid", "quotas", "health", "staff"]) await visit(`operator-${name.split("?")[0]}`, `/operator/${name}`);
 await visit("account", "/account");
 await page.getByLabel("New tenant").fill("Fresh");
-await Promise.all([page.waitForEvent("load"), page.getByRole("button", { name: "Create tenant" }).click()]);
+await follow(page.getByRole("button", { name: "Create tenant" }));
 await judge("welcome");
 
 await browser.close();
