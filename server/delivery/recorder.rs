@@ -16,7 +16,7 @@ use crate::ledger::{
 
 const BATCH: usize = 2048;
 /// Nobody waits for this commit, so it is worth gathering more into it and leaving the disk to ingest. It gathers
-/// for eight times as long as the last one took, within these bounds.
+/// for twice as long as the last one took, within these bounds. Longer would make a commit that holds up the others.
 const SHORTEST_GATHER: Duration = Duration::from_millis(10);
 const LONGEST_GATHER: Duration = Duration::from_millis(100);
 /// On an ordered route, the next event does wait for it.
@@ -54,7 +54,7 @@ async fn run(ledger: Ledger, mut inbox: mpsc::UnboundedReceiver<Outcome>, ordere
         batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH.saturating_sub(batch.len())));
         let began = Instant::now();
         batch = store(&ledger, &mailbox, batch).await;
-        gather = (began.elapsed() * 8).clamp(SHORTEST_GATHER, LONGEST_GATHER);
+        gather = (began.elapsed() * 2).clamp(SHORTEST_GATHER, LONGEST_GATHER);
         if !batch.is_empty() {
             sleep(RETRY_AFTER).await;
         }

@@ -6,8 +6,10 @@ use std::{
 };
 
 use sea_orm::{ConnectionTrait, DbErr};
+use tokio::time::sleep;
 
 use super::{
+    pace::Pace,
     resource_term,
     terms::{self, Extent},
 };
@@ -24,28 +26,32 @@ use crate::{
     time::Time,
 };
 
-/// A step ends once it has this many commits, requests or bytes.
+/// A step ends once it has this many commits, requests (fewer at a gentle pace) or bytes.
 const STEP_COMMITS: usize = 512;
 const STEP_REQUESTS: usize = 2048;
+const GENTLE_REQUESTS: usize = 256;
 const STEP_BYTES: i64 = 4 << 20;
 /// Gzipped bodies can be far more than they seem, so reading them has a limit of its own.
 const READING_TIME: Duration = Duration::from_secs(2);
 const MOST_TERMS: usize = 200_000;
-/// Commits grow this large only when ingest is flat out. The index then gives way, until it is this far behind.
-const BURST_COMMIT: i64 = 32;
-const MOST_DEFERRED: Duration = Duration::from_secs(30);
 
 /// Indexes the oldest commits, and says whether more may wait. A step that is cut short or repeated does no harm.
 pub async fn step(ledger: &Ledger) -> anyhow::Result<bool> {
-    let (db, now) = (&ledger.reader, Time::now());
-    let Some(oldest) = oldest_waiting(db).await? else { return Ok(false) };
-    let latest =
-        "SELECT length(receipts) / 8 AS requests FROM unindexed WHERE id > ? AND size > 0 ORDER BY id DESC LIMIT 10";
-    let latest = format!("SELECT count(*) FROM ({latest}) AS latest WHERE requests >= {BURST_COMMIT}");
-    let large = sql!(latest, BatchId::first_at(now - Duration::from_secs(1))).tuples::<i64>(db).await?;
-    if large.iter().any(|large| *large >= 5) && now.since(oldest) < MOST_DEFERRED {
-        return Ok(false);
+    let Some(oldest) = oldest_waiting(&ledger.reader).await? else { return Ok(false) };
+    let (pace, began) = (Pace::now(&ledger.reader, oldest).await?, Instant::now());
+    let has_more = match pace {
+        Pace::Full => index_oldest(ledger, STEP_REQUESTS).await?,
+        Pace::Gentle => index_oldest(ledger, GENTLE_REQUESTS).await?,
+        Pace::Stopped => false,
+    };
+    if has_more && pace == Pace::Gentle {
+        sleep(began.elapsed()).await;
     }
+    Ok(has_more)
+}
+
+async fn index_oldest(ledger: &Ledger, most_requests: usize) -> anyhow::Result<bool> {
+    let db = &ledger.reader;
     // Bodies are read under the index's lock, so an older reading of one can never replace a newer.
     let transaction = index::begin(ledger).await?;
     let waiting = sql!(format!("SELECT id, receipts, size FROM unindexed ORDER BY id LIMIT {STEP_COMMITS}"));
@@ -55,7 +61,7 @@ pub async fn step(ledger: &Ledger) -> anyhow::Result<bool> {
             ids.extend(records(&receipts).map(|[id]| id));
             batches.push((batch, receipts));
             bytes += size;
-            has_more = ids.len() >= STEP_REQUESTS || bytes >= STEP_BYTES || batches.len() == STEP_COMMITS;
+            has_more = ids.len() >= most_requests || bytes >= STEP_BYTES || batches.len() == STEP_COMMITS;
         }
     }
     let (among, listed) = Sql::among(db, ids.iter().copied());

@@ -3,6 +3,7 @@
 pub mod id_list;
 pub mod indexer;
 pub mod matching;
+pub mod pace;
 pub mod terms;
 
 use self::terms::Extent;
