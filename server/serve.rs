@@ -15,7 +15,7 @@ use crate::{
     api, console, delivery,
     gateway::Gateway,
     ingest,
-    ledger::{self, columns::Policy, committer::Committer},
+    ledger::{columns::Policy, committer::Committer},
     settings::{Part, Settings},
     threads, upkeep,
 };
@@ -114,10 +114,8 @@ impl Running {
             self.http.await??;
             self.tasks.wait().await;
             let gateway = self.gateway.clone();
-            let count = |ledger| async move {
-                ledger::within(ledger::LAST_WRITE_TIME, gateway.intake.store_refusals(&ledger)).await
-            };
-            _ = self.committer.spawn(count).await;
+            let count = |ledger| async move { gateway.intake.store_refusals(&ledger).await };
+            self.committer.last_write("count the last refusals", count).await;
             self.gateway.ledger.close().await;
             anyhow::Ok(())
         };

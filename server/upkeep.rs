@@ -146,22 +146,22 @@ impl Jobs<'_> {
     }
 
     fn keep_duty(&self) {
-        let (duty, stop) = (self.duty.clone(), self.stop.clone());
+        let (duty, stop, committer) = (self.duty.clone(), self.stop.clone(), self.committer.clone());
         self.committer.spawn(|ledger| {
             self.tasks.track_future(async move {
                 let renew = |()| ledger::within(RENEW_EVERY, duty.renew(&ledger));
                 every(RENEW_EVERY, "taking the duty", ((), stop), renew).await;
-                _ = ledger::within(ledger::LAST_WRITE_TIME, duty.resign(&ledger)).await;
+                committer.last_write("give up the duty", |ledger| async move { duty.resign(&ledger).await }).await;
             })
         });
     }
 
     fn note_uptime(&self) {
-        let (uptime, stop) = (Uptime::default(), self.stop.clone());
+        let (uptime, stop, committer) = (Uptime::default(), self.stop.clone(), self.committer.clone());
         self.committer.spawn(|ledger| {
             self.tasks.track_future(async move {
                 every(uptime::BEAT, "noting uptime", ((), stop), |()| uptime.beat(&ledger)).await;
-                _ = ledger::within(ledger::LAST_WRITE_TIME, uptime.beat(&ledger)).await;
+                committer.last_write("note the stop", |ledger| async move { uptime.beat(&ledger).await }).await;
             })
         });
     }

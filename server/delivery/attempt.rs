@@ -22,6 +22,7 @@ use crate::{
     ledger::{
         batcher::Batcher,
         columns::Policy,
+        committer::Committer,
         entities::{attempt, turn},
         operation_keys::{self, Claim, Verdict},
         results::{Next, Outcome},
@@ -73,12 +74,8 @@ pub async fn run(courier: Arc<Courier>, holder: HolderId, turn: turn::Model, is_
 }
 
 impl Courier {
-    pub fn new(gateway: Arc<Gateway>, tenure: Tenure) -> Self {
-        let ledger = gateway.ledger.clone();
-        let operations = Batcher::start("claim operations", move |claims| {
-            let ledger = ledger.clone();
-            async move { operation_keys::claim(&ledger, &claims).await }
-        });
+    pub fn new(gateway: Arc<Gateway>, committer: &Committer, tenure: Tenure) -> Self {
+        let operations = committer.batcher("claim operations", operation_keys::claim);
         Self { gateway, tenure, budget: Budget::default(), operations }
     }
 

@@ -113,7 +113,7 @@ impl Dispatcher {
         let keeper = Keeper::new(committer.clone(), mailbox.clone());
         let dispatcher = Self {
             recorder: Recorder::start(committer, mailbox.clone()),
-            courier: Arc::new(Courier::new(gateway, keeper.tenure())),
+            courier: Arc::new(Courier::new(gateway, committer, keeper.tenure())),
             keeper,
             mailbox,
             elsewhere,

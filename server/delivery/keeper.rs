@@ -111,10 +111,7 @@ impl Keeper {
 
     pub async fn resign(self) {
         let holder = self.holder();
-        let resign =
-            |ledger| async move { ledger::within(ledger::LAST_WRITE_TIME, leases::resign(&ledger, holder)).await };
-        if let Ok(Err(error)) = self.committer.spawn(resign).await {
-            tracing::warn!(%error, "cannot hand leases back; they will lapse");
-        }
+        let resign = |ledger| async move { leases::resign(&ledger, holder).await };
+        self.committer.last_write("hand leases back; they will lapse", resign).await;
     }
 }

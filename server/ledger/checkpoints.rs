@@ -8,6 +8,7 @@ use super::{Ledger, dialect::sql};
 
 /// Past this many pages, the log is started again.
 const LONGEST_LOG: i64 = 16_000;
+/// Until this many of the log's pages have been copied, syncing them is left to SQLite.
 const WORTH_SYNCING: i64 = 1000;
 
 #[derive(Clone)]

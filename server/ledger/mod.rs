@@ -52,8 +52,6 @@ use crate::{
 
 /// By now a connection that has not answered a small statement is presumed stalled.
 pub const STALL_TIME: Duration = Duration::from_secs(10);
-/// How long a stopping process waits for each of its last writes.
-pub const LAST_WRITE_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -64,6 +62,8 @@ pub struct Ledger {
     pub reader: DatabaseConnection,
     /// Reads that ingest and delivery wait for, kept apart so that a slow page cannot hold them up.
     pub scheduler: DatabaseConnection,
+    /// Only the dispatcher uses it, so it is polled by the attempts' runtime and waits behind no job.
+    lane_reader: DatabaseConnection,
     /// On PostgreSQL, these are `writer` and `reader`.
     index_writer: DatabaseConnection,
     index_reader: DatabaseConnection,
@@ -143,6 +143,7 @@ impl Ledger {
         for pool in self.checkpointer.iter().map(|checkpointer| &checkpointer.connection).chain([
             &self.reader,
             &self.scheduler,
+            &self.lane_reader,
             &self.writer,
             &self.committers_writer,
             &self.index_reader,

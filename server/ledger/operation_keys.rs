@@ -33,9 +33,9 @@ pub enum Verdict {
 
 /// Gives each claim its verdict, in order. An operation passes to the next event if its own has died, or is
 /// itself waiting behind another.
-pub async fn claim(ledger: &Ledger, claims: &[Claim]) -> Result<Vec<Verdict>, DbErr> {
+pub async fn claim(ledger: Ledger, claims: Vec<Claim>) -> Result<Vec<Verdict>, DbErr> {
     let transaction = ledger.begin().await?;
-    let mut sorted = claims.to_vec();
+    let mut sorted = claims.clone();
     sorted.sort_by_key(|claim| (claim.key, claim.event));
     let rows = |claims: &[Claim]| {
         Rows::new(

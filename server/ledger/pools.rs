@@ -22,9 +22,10 @@ pub const MOVED: &str = "MOVED.txt";
 const FOR_READS: u32 = 8;
 const FOR_WRITES: u32 = 6;
 const FOR_COMMITTER: u32 = 4;
-const FOR_SCHEDULER: u32 = 3;
+const FOR_SCHEDULER: u32 = 2;
+const FOR_LANES: u32 = 1;
 /// Of one process to PostgreSQL.
-pub const MOST_CONNECTIONS: u32 = FOR_READS + FOR_WRITES + FOR_COMMITTER + FOR_SCHEDULER;
+pub const MOST_CONNECTIONS: u32 = FOR_READS + FOR_WRITES + FOR_COMMITTER + FOR_SCHEDULER + FOR_LANES;
 
 /// Short enough that a sender hears 503 within five seconds.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -100,6 +101,7 @@ pub async fn postgres(url: &str) -> anyhow::Result<Ledger> {
         committers_writer: pool(FOR_COMMITTER, generic, false),
         reader,
         scheduler: pool(FOR_SCHEDULER, generic, false),
+        lane_reader: pool(FOR_LANES, generic, false),
         index_writer,
         index_reader,
         checkpointer: None,
@@ -161,6 +163,7 @@ pub async fn sqlite(file: &Path) -> anyhow::Result<Ledger> {
         writer,
         reader,
         scheduler,
+        lane_reader: readers(&database, 1),
         index_writer,
         index_reader,
         checkpointer,

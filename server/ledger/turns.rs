@@ -142,8 +142,8 @@ pub async fn read(
         .iter()
         .map(|(target, queue, from)| [(*target).into(), (*queue).into(), from.due_at.into(), from.event.into()]);
     let query =
-        Sql::first_of_each(&ledger.scheduler, &columns, "turns", range, vec![until.into(), (limit as i64).into()]);
-    query.with(Rows::new(["target", "line", "due", "event"], rows)).models(&ledger.scheduler).await
+        Sql::first_of_each(&ledger.lane_reader, &columns, "turns", range, vec![until.into(), (limit as i64).into()]);
+    query.with(Rows::new(["target", "line", "due", "event"], rows)).models(&ledger.lane_reader).await
 }
 
 /// Each queue of each target that has a turn due by `until`, with its earliest time and its holder.
