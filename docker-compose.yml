@@ -51,6 +51,8 @@ services:
       - --hba_file=/secrets/postgres/pg_hba.conf
       - --max_connections=200
       - --shared_buffers=512MB
+      # Commits wait while a log file is made, so enough old ones are kept for a burst to reuse.
+      - --min_wal_size=2GB
       - --max_wal_size=4GB
     environment:
       POSTGRES_USER: hookledger

@@ -91,29 +91,31 @@ pub async fn svix_rates(sink: u16) -> [f64; 2] {
 pub async fn run(words: &[String], sink: u16) {
     let svix = svix_rates(sink).await;
     println!(
-        "| Scenario | Stack | Delivered a second | Times Svix | p50 ms | p99 ms | Peak MB |\n|---|---|---|---|---|---|---|"
+        "| Scenario | Stack | Delivered a second | Times Svix | p50 ms | p99 ms | Peak MB | Index behind, s |\n{}|",
+        "|---".repeat(8)
     );
     for (scenario, stack) in
         SCENARIOS.iter().flat_map(|scenario| [(scenario, Stack::Embedded), (scenario, Stack::Scaled)])
     {
         let label = format!("{} | {stack:?}", scenario.name).to_lowercase();
         if words.iter().all(|word| label.contains(word)) {
-            let (report, megabytes) = measure(scenario, stack, sink).await;
+            let (report, megabytes, behind) = measure(scenario, stack, sink).await;
             let times = rate(&report) / svix[usize::from(scenario.name == "20-kb")];
             let (p50, p99) = (&report["delivered"]["p50_ms"], &report["delivered"]["p99_ms"]);
-            println!("| {label} | {} | {times:.1} | {p50} | {p99} | {megabytes} |", rate(&report));
+            println!("| {label} | {} | {times:.1} | {p50} | {p99} | {megabytes} | {behind:.1} |", rate(&report));
         }
     }
 }
 
-async fn measure(scenario: &Scenario, stack: Stack, sink: u16) -> (Value, u64) {
+/// `pump`'s report, the gateway's peak MB, and how far behind the index was at the end.
+async fn measure(scenario: &Scenario, stack: Stack, sink: u16) -> (Value, u64, f64) {
     let (mut deployment, mut target) = (Deployment::new(stack).await, format!("http://127.0.0.1:{sink}/sink"));
     if scenario.over_tls {
         let authority = Authority::new();
         deployment.trust(&authority);
         target = authority.front(&target, "localhost", 2100).await;
     }
-    let (gateway, mut urls) = (deployment.start().await, Vec::new());
+    let (gateway, mut urls, mut tenants) = (deployment.start().await, Vec::new(), Vec::new());
     for n in 0..scenario.tenants {
         let tenant = deployment.tenant(&format!("t{n}")).await;
         for _ in 0..scenario.sources_each {
@@ -124,11 +126,18 @@ async fn measure(scenario: &Scenario, stack: Stack, sink: u16) -> (Value, u64) {
             }
             urls.push(source.url);
         }
+        tenants.push(tenant);
     }
-    let measured = (exact(pump(&urls, sink, scenario.load).await), gateway.peak_megabytes());
+    let report = exact(pump(&urls, sink, scenario.load).await);
+    let measured = (report, gateway.peak_megabytes(), index_behind(&tenants[0]).await);
     drop(gateway);
     deployment.remove().await;
     measured
+}
+
+/// In seconds.
+async fn index_behind(tenant: &Tenant) -> f64 {
+    jiff::Timestamp::now().duration_since(tenant.indexed_until().await).as_secs_f64().max(0.0)
 }
 
 fn exact(report: Value) -> Value {
@@ -150,7 +159,7 @@ pub async fn sustained(stack: Stack, sink: u16) {
     let watch = async {
         loop {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-            lags.push(jiff::Timestamp::now().duration_since(acme.indexed_until().await).as_secs_f64());
+            lags.push(index_behind(&acme).await);
         }
     };
     let report = tokio::select! { report = pump(&urls, sink, &load) => exact(report), () = watch => unreachable!() };
