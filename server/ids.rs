@@ -183,5 +183,5 @@ impl From<EventId> for ReceiptId {
 }
 
 /// A value that requests can be found by, hashed with its tenant. `search/terms.rs` makes them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Term(pub i64);

@@ -264,6 +264,15 @@ async fn a_list_of_ids_is_checked(stack: Stack) {
     let lookup = check("", &long).await;
     assert_eq!((&lookup["received"], &lookup["missing"]), (&json!(152), &json!(250)));
     assert_eq!(lookup["ids"][401]["receipt"]["provider_event_id"], "evt_many_1043");
+    assert_eq!(lookup["ids"][1]["receipt"]["id"], w.acme.get("/receipts").await["data"][0]["id"]);
+    // The same where the common value is in another source, or leaves only a rejected request to find.
+    let elsewhere = check(&format!("source_id={}", text(&unverified["id"])), "invoice.paid\n820982911946154508").await;
+    assert_eq!(outcomes(elsewhere), json!([[false, null], [true, "accepted"]]));
+    assert_eq!(outcomes(check("", "invoice.paid\nevt_2").await), json!([[true, "accepted"], [false, "rejected"]]));
+    // An event counts before a later rejected request.
+    status(source.with_secret("whsec_wrong").invoice("evt_1")).await;
+    w.acme.indexed().await;
+    assert_eq!(outcomes(check("", "in_evt_1").await), json!([[true, "accepted"]]));
     assert!(text(&check("", "id\n8.20983E+17").await["detail"]).contains("line 2 has 8.20983E+17"));
     assert_eq!(check("", &(0..10_001).map(|n| format!("e{n}\n")).collect::<String>()).await["status"], 422);
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -13,22 +12,14 @@ use super::{
 use crate::{
     budget::work_on,
     error::{Error, Result},
-    ids::{ReceiptId, SourceId},
-    ledger::{
-        dialect::index,
-        log::{Selection, holders_of},
-        states::ReceiptStatus,
-    },
-    search::{self, id_list, indexer, matching::Sought},
+    ids::{ReceiptId, SourceId, Term},
+    ledger::log::holders_of,
+    search::{holders, id_list, indexer, terms::Extent},
     text::count,
     time::Time,
 };
 
 pub const LARGEST_LIST: usize = 8 << 20;
-/// Searches at once. The rest of the pool is left to other tenants.
-const AT_ONCE: usize = 2;
-const TOGETHER: usize = 100;
-const MOST_HOLDERS: usize = 1000;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -70,10 +61,11 @@ pub async fn check(access: &Access, Query { source_id, column }: Query, list: Ve
         let holders = holders_of(db, list.ids.iter().map(|id| (*source, id.as_str()))).await?;
         keyed.extend(holders.into_iter().map(|(n, event)| (n, event.into())));
     }
-    let unkeyed: Vec<_> = list.ids.iter().enumerate().filter(|(n, _)| !keyed.contains_key(n)).collect();
-    let searches = stream::iter(unkeyed.chunks(TOGETHER)).map(|ids| in_bodies(access, &selection, ids));
-    let in_bodies: HashMap<_, _> = searches.buffered(AT_ONCE).try_concat().await?.into_iter().collect();
-    let found: Vec<_> = (0..list.ids.len()).map(|n| keyed.get(&n).or(in_bodies.get(&n)).copied()).collect();
+    let terms: Vec<_> = list.ids.iter().map(|id| Term::new(access.tenant, id, Extent::Whole)).collect();
+    let unkeyed = terms.iter().enumerate().filter(|(n, _)| !keyed.contains_key(n)).map(|(_, term)| *term);
+    let in_bodies = holders::newest(&access.gateway.ledger, &selection, unkeyed.collect()).await?;
+    let found: Vec<_> =
+        terms.iter().enumerate().map(|(n, term)| keyed.get(&n).or(in_bodies.get(term)).copied()).collect();
     let mut receipts = HashMap::new();
     for some in found.chunks(250) {
         let loaded = log::load(access, some.iter().flatten().copied().collect()).await?;
@@ -87,30 +79,4 @@ pub async fn check(access: &Access, Query { source_id, column }: Query, list: Ve
     let ids: Vec<_> = list.ids.into_iter().zip(found).enumerate().map(checked).collect();
     let received = ids.iter().filter(|id| id.is_received).count();
     Ok(Lookup { column: list.column, received, missing: ids.len() - received, indexed_until, ids })
-}
-
-/// For each id that a body has: its newest event or, failing that, its newest rejected request.
-async fn in_bodies(
-    access: &Access,
-    selection: &Selection,
-    ids: &[(usize, &String)],
-) -> Result<Vec<(usize, ReceiptId)>> {
-    let ledger = &access.gateway.ledger;
-    let terms: Vec<_> = ids.iter().map(|(_, id)| search::terms_for(access.tenant, id, true)).collect();
-    // One search for them all says which stretch of the log is worth searching for each.
-    let holders = index::newest(ledger, &terms.concat(), selection.ids.clone(), MOST_HOLDERS).await?;
-    let Some((newest, oldest)) = holders.first().zip(holders.last()) else { return Ok(Vec::new()) };
-    let start = if holders.len() < MOST_HOLDERS { *oldest } else { selection.ids.start };
-    let any = Selection { ids: start..ReceiptId(newest.0 + 1), ..selection.clone() };
-    let (accepted, mut found) =
-        (Selection { receipt_status: Some(ReceiptStatus::Accepted), ..any.clone() }, Vec::new());
-    for ((n, _), terms) in ids.iter().zip(terms) {
-        let sought = Sought { terms, named: Vec::new() };
-        let Some(mut receipt) = sought.newest(ledger, &any, 1).await?.ids.pop() else { continue };
-        if accepted.among(access.reader(), &[receipt]).await?.is_empty() {
-            receipt = sought.newest(ledger, &accepted, 1).await?.ids.pop().unwrap_or(receipt);
-        }
-        found.push((*n, receipt));
-    }
-    Ok(found)
 }

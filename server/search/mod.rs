@@ -1,5 +1,6 @@
 //! Finding requests by any value in them. Each commit notes its receipts, and the indexer follows behind.
 
+pub mod holders;
 pub mod id_list;
 pub mod indexer;
 pub mod matching;

@@ -21,9 +21,15 @@ use crate::{
 
 const BUCKET_ENTRIES: i64 = 16_384;
 const BELOW_TOP_BYTE: i64 = (1 << 56) - 1;
+const ITS_BUCKET: &str = "FROM search_buckets b WHERE b.end_id > id ORDER BY b.end_id LIMIT 1";
 
 fn on_postgres(db: &impl ConnectionTrait) -> bool {
     db.get_database_backend() == DbBackend::Postgres
+}
+
+/// Terms with near places share pages in every bucket, so they are far cheaper to look for together.
+pub fn place(term: Term) -> i64 {
+    term.0 & BELOW_TOP_BYTE
 }
 
 /// Makes SQLite's index if there is none.
@@ -92,7 +98,7 @@ pub async fn add(transaction: &DatabaseTransaction, mut entries: Vec<(ReceiptId,
     let mut keys = Vec::new();
     let rows = entries.iter().map(|(id, terms)| {
         let (salt, before) = (buckets.iter().find(|(first, _)| first <= id).map_or(0, |(_, salt)| *salt), keys.len());
-        keys.extend(terms.iter().map(|term| salt ^ (term.0 & BELOW_TOP_BYTE)));
+        keys.extend(terms.iter().map(|term| salt ^ place(*term)));
         [(*id).into(), (before as i32 + 1).into(), (keys.len() as i32).into()]
     });
     let rows = Rows::new(["id", "first_key", "last_key"], rows);
@@ -133,7 +139,7 @@ fn tokens(terms: &[Term], separator: &str) -> String {
 /// For a bucket `b`: the array of these terms' keys, and its parameters.
 fn keys(terms: &[Term]) -> (String, Vec<Value>) {
     let array = format!("ARRAY[{}]", vec!["b.salt # ?"; terms.len()].join(", "));
-    (array, terms.iter().map(|term| (term.0 & BELOW_TOP_BYTE).into()).collect())
+    (array, terms.iter().map(|term| place(*term).into()).collect())
 }
 
 pub async fn forget(transaction: &DatabaseTransaction, ids: impl IntoIterator<Item = i64>) -> Result<(), DbErr> {
@@ -168,6 +174,30 @@ pub async fn newest(
     transaction.commit().await.map(|()| ids)
 }
 
+/// Which of the terms each receipt has, of those that `newest` gave for them, and in that order.
+pub async fn holdings(
+    Ledger { index_reader: db, .. }: &Ledger,
+    terms: &[Term],
+    holders: &[ReceiptId],
+) -> Result<Vec<(Term, ReceiptId)>, DbErr> {
+    let Some((newest, oldest)) = holders.first().zip(holders.last()) else { return Ok(Vec::new()) };
+    let query = if on_postgres(db) {
+        let (among, ids) = Sql::among(db, holders.iter());
+        let query = format!(
+            "SELECT CAST(n - 1 AS BIGINT), id FROM search_entries, LATERAL (SELECT b.salt {ITS_BUCKET}) AS b,
+                unnest(terms) AS key, array_position(?, key # b.salt) AS n
+            WHERE id {among} AND n IS NOT NULL ORDER BY id + 0 DESC"
+        );
+        sql!(query, terms.iter().map(|term| place(*term)).collect::<Vec<_>>(), ids)
+    } else {
+        let query = "SELECT j.key, search_entries.rowid AS id FROM json_each(?) AS j CROSS JOIN search_entries
+            WHERE search_entries MATCH j.value AND search_entries.rowid BETWEEN ? AND ? ORDER BY 2 DESC";
+        sql!(query, format!(r#"["{}"]"#, tokens(terms, r#"",""#)), *oldest, *newest)
+    };
+    let held: Vec<(i64, ReceiptId)> = query.tuples(db).await?;
+    Ok(held.into_iter().filter_map(|(n, id)| Some((*terms.get(n as usize)?, id))).collect())
+}
+
 /// Those of the receipts that have any of the terms.
 pub async fn among(
     Ledger { index_reader: db, .. }: &Ledger,
@@ -177,8 +207,7 @@ pub async fn among(
     let (among, ids) = Sql::among(db, ids);
     let query = if on_postgres(db) {
         let (keys, values) = keys(terms);
-        let bucket = "FROM search_buckets b WHERE b.end_id > id ORDER BY b.end_id LIMIT 1";
-        let query = format!("SELECT id FROM search_entries WHERE id {among} AND terms && (SELECT {keys} {bucket})");
+        let query = format!("SELECT id FROM search_entries WHERE id {among} AND terms && (SELECT {keys} {ITS_BUCKET})");
         Sql::new(query, [vec![ids], values].concat())
     } else {
         let has_term = "SELECT 1 FROM search_entries WHERE search_entries MATCH ? AND rowid = j.value";
