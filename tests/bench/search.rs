@@ -1,7 +1,10 @@
 //! Times search, and all else that reads or purges the whole log, with 3 million events: `tests/benchmark search`.
 //! `EVENTS` sets another number.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -108,10 +111,18 @@ pub async fn run(stack: Stack, sink: u16) {
     let missing: Vec<_> = (0..10_000).map(|n| format!("evt_none_{n}")).collect();
     let strewn: Vec<_> =
         (0..events.div_ceil(BURST) * 100).map(|n| format!("in_evt_dead_{}_{}", n / 100, n % 100)).collect();
-    for (ids, outcome) in [(missing, "missing"), (strewn, "received")] {
+    let mut common = BTreeSet::new();
+    for event in acme.get(&format!("/events?source_id={}", busy.id)).await["data"].as_array().unwrap() {
+        let body = acme.get(&format!("/events/{}/body", text(&event["id"]))).await;
+        let members = body["data"]["object"].as_object().unwrap().iter();
+        common.extend(members.filter(|(key, _)| key.starts_with("customer")).map(|(_, value)| text(value)));
+    }
+    let lists =
+        [("unknown", missing, "missing"), ("rare", strewn, "received"), ("common", Vec::from_iter(common), "received")];
+    for (kind, ids, outcome) in lists {
         let (began, request) = (Instant::now(), acme.request(Method::POST, "/lookups").body(ids.join("\n")));
         assert_eq!(request.send().await.unwrap().json::<Value>().await.unwrap()[outcome], ids.len());
-        println!("{} ids, all {outcome}: {:.2?}", ids.len(), began.elapsed());
+        println!("A list of {} {kind} ids: {:.2?}", ids.len(), began.elapsed());
     }
     let export = async || {
         let mut response =
