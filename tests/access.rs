@@ -156,7 +156,8 @@ impl Things {
             }
         }
         let listener = id(acme.post("/listeners", json!({"source_id": pipe.source.id, "url": app.url})).await);
-        let channel = id(acme.post("/channels", json!({"kind": "slack", "address": app.url})).await);
+        let channel =
+            id(acme.post("/channels", json!({"kind": "slack", "address": format!("{}/slack", app.url)})).await);
         let ids = vec![
             ("receipts", newest("/receipts?receipt_status=rejected").await),
             ("dead-letters", newest("/dead-letters").await),
@@ -380,7 +381,9 @@ async fn markup_stays_text_on_every_page(stack: Stack) {
             .status
             .success()
     );
-    let [original, copy] = &app.received()[..] else { panic!("{} requests", app.count()) };
+    // The app also stands in for Slack, which may have heard of the dead letter by now.
+    let deliveries: Vec<_> = app.received().into_iter().filter(|got| !got.uri.ends_with("/slack")).collect();
+    let [original, copy] = &deliveries[..] else { panic!("{} requests", deliveries.len()) };
     assert_eq!((&copy.body, copy.header("x-note")), (&original.body, MARKUP));
 }
 

@@ -196,7 +196,7 @@ async fn any_verified_bytes_are_delivered_untouched(stack: Stack) {
         ("application/octet-stream", std::iter::repeat_with(|| random.u8(..)).take(25_000_000).collect()),
     ];
     for (content_type, body) in bodies {
-        let id = accepted(source.signed(body.clone()).header("content-type", content_type)).await;
+        let id = accepted_when_able(source.signed(body.clone()).header("content-type", content_type)).await;
         w.acme.event_when(&id, "completed").await;
         let received = app.received().pop().unwrap();
         assert!(received.body == body, "{content_type}");
@@ -227,10 +227,10 @@ async fn unknown_urls_and_oversized_bodies_create_nothing(stack: Stack) {
         assert_eq!(&answer, b"HTTP/1.1 413");
     }
     assert_eq!(w.deployment.rows("receipts").await, 0);
-    assert_eq!(status(source.signed(vec![b'a'; 32 << 20])).await, 200);
     let counted =
         async || (w.acme.get(&format!("/sources/{}", source.id)).await["counts"]["refused"] == 2).then_some(());
     eventually("the refusals are counted", counted).await;
+    accepted_when_able(source.signed(vec![b'a'; 32 << 20])).await;
 }
 
 async fn everything_that_arrived_is_accounted_for(stack: Stack) {

@@ -188,7 +188,9 @@ async fn what_is_kept_has_limits(stack: Stack) {
     );
 
     let values: Vec<_> = (0..500_000).map(|n| format!("v{n}")).collect();
-    let many = accepted(source.event(&json!({"edge": long(255, "a"), "past": long(256, "b"), "values": values}))).await;
+    let many =
+        accepted_when_able(source.event(&json!({"edge": long(255, "a"), "past": long(256, "b"), "values": values})))
+            .await;
     status(source.with_secret("whsec_wrong").event(&json!(["early", " ".repeat(256 << 10), "late"]))).await;
     w.acme.indexed().await;
     for (query, is_found) in

@@ -67,10 +67,11 @@ async fn a_published_event_takes_the_same_way(stack: Stack) {
         assert_eq!((status, &problem["field"]), (422, &json!(field)), "{body}");
     }
     let padded = |size: usize| r#"{"type": "large", "body": 1}"#.to_owned() + &" ".repeat(size - 28);
-    assert_eq!(publish("large", &padded(32 << 20)).await.0, 202);
     _ = developer.request(Method::POST, &source.url).body(padded((32 << 20) + 1)).send().await;
     let refused = async || w.acme.get(&format!("/sources/{}", source.id)).await["counts"]["refused"].take();
     eventually("the refusal is counted", async || (refused().await == 1).then_some(())).await;
+    let largest = async || Some(publish("large", &padded(32 << 20)).await.0).filter(|status| *status != 503);
+    assert_eq!(eventually("the answer is not 503", largest).await, 202);
     let elsewhere = format!("/sources/{}/events", w.acme.stripe().await.id);
     assert_eq!(w.acme.call(Method::POST, &elsewhere, json!({"type": "a", "body": 1})).await.0, 409);
     assert_eq!(w.acme.call(Method::POST, &format!("/sources/{}/replace-url", source.id), json!({})).await.0, 409);

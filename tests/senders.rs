@@ -479,7 +479,7 @@ async fn real_bodies_show_sensibly(stack: Stack) {
         ("application/xml", "identity", b"<order/>".into(), "&#60;order/&#62;"),
     ];
     for (content_type, encoding, body, shown) in cases {
-        let id = accepted(
+        let id = accepted_when_able(
             source.signed(body.clone()).header("content-type", content_type).header("content-encoding", encoding),
         )
         .await;

@@ -91,7 +91,16 @@ fn event_id(response: &reqwest::Response) -> Option<String> {
 }
 
 pub async fn accepted(request: reqwest::RequestBuilder) -> String {
-    let response = request.send().await.unwrap();
+    acknowledged(request.send().await.unwrap()).await
+}
+
+/// Sends again after a 503. On a busy machine, a debug build cannot always store many megabytes in time.
+pub async fn accepted_when_able(request: reqwest::RequestBuilder) -> String {
+    let send = async || Some(request.try_clone().unwrap().send().await.unwrap()).filter(|got| got.status() != 503);
+    acknowledged(super::eventually("the answer is not 503", send).await).await
+}
+
+async fn acknowledged(response: reqwest::Response) -> String {
     match event_id(&response) {
         Some(id) => id,
         None => panic!("answered {}: {}", response.status(), response.text().await.unwrap()),
