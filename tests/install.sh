@@ -21,9 +21,22 @@ install_node_modules() {
 }
 
 install_python_packages() {
-    [ tests/python/.venv/installed -nt tests/python/requirements.txt ] && return
-    python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv python
-    python3 -m venv tests/python/.venv
-    tests/python/.venv/bin/pip install --quiet --disable-pip-version-check --requirement tests/python/requirements.txt
-    touch tests/python/.venv/installed
+  [ tests/python/.venv/installed -nt tests/python/requirements.txt ] && return
+  python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv python
+  python3 -m venv tests/python/.venv
+  tests/python/.venv/bin/pip install --quiet --disable-pip-version-check --requirement tests/python/requirements.txt
+  touch tests/python/.venv/installed
+}
+
+install_test_tools() {
+  [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null || install_package chromium chromium
+  command -v curl >/dev/null || install_package curl curl
+  command -v promtool >/dev/null || install_package prometheus prometheus
+  PATH=$PATH:/usr/sbin
+  command -v nginx >/dev/null || install_package nginx-light nginx
+  command -v openssl >/dev/null || install_package openssl openssl
+  docker compose version >/dev/null 2>&1 || command -v docker-compose >/dev/null || install_package docker-compose docker-compose
+  command -v jq >/dev/null || install_package jq jq
+  install_node_modules
+  install_python_packages
 }

@@ -9,7 +9,10 @@ const page = await browser.newPage();
 const findings = [];
 page.on("console", (message) => /Content.Security/i.test(message.text()) && findings.push(message.text()));
 
-const looks = { light: [1280, "light"], dark: [1280, "dark"], narrow: [390, "light"] };
+const everyRule = { rules: { "target-size": { enabled: true } } };
+// The dark scheme changes nothing but colours.
+const colourRules = { runOnly: ["color-contrast", "link-in-text-block"] };
+const looks = { light: [1280, "light", everyRule], dark: [1280, "dark", colourRules], narrow: [390, "light", everyRule] };
 
 // The bytes of the page and all that it loads, cached or not. What it fetches later to stay live is left out.
 function weigh() {
@@ -27,10 +30,10 @@ async function judge(name) {
   assert.ok(weight > 1000, `${name} was not weighed`);
   if (weight >= (name === "reference" ? 200_000 : 100_000)) findings.push(`${name} weighs ${weight} bytes`);
   await page.evaluate(axe.source);
-  for (const [look, [width, colorScheme]] of Object.entries(looks)) {
+  for (const [look, [width, colorScheme, rules]] of Object.entries(looks)) {
     await page.setViewportSize({ width, height: 800 });
     await page.emulateMedia({ colorScheme });
-    const { violations } = await page.evaluate(() => globalThis.axe.run({ rules: { "target-size": { enabled: true } } }));
+    const { violations } = await page.evaluate((options) => globalThis.axe.run({ ...options, resultTypes: ["violations"] }), rules);
     findings.push(...violations.map(({ id, nodes }) => `${name}, ${look}: ${id}: ${nodes[0].html} ${nodes[0].failureSummary}`));
     if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth)) findings.push(`${name}, ${look}: scrolls sideways`);
     if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${look}.png`, fullPage: true });
