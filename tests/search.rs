@@ -417,9 +417,9 @@ async fn heavy_bodies_do_not_stop_the_index(stack: Stack) {
 fn the_index_gives_way_to_a_busy_ingest_until_it_is_far_behind() {
     let pace = |sizes: &[i64], seconds| Pace::of(sizes, Duration::from_secs(seconds));
     assert_eq!([pace(&[], 0), pace(&[3; 16], 0)], [Pace::Full; 2]);
-    assert_eq!([pace(&[4; 16], 0), pace(&[31; 16], 29)], [Pace::Gentle; 2]);
+    assert_eq!([pace(&[4; 16], 0), pace(&[31; 16], 9)], [Pace::Gentle; 2]);
     assert_eq!(pace(&[32; 16], 29), Pace::Stopped);
-    assert_eq!([pace(&[4; 16], 30), pace(&[512; 16], 30)], [Pace::Full; 2]);
+    assert_eq!([pace(&[31; 16], 10), pace(&[512; 16], 30)], [Pace::Full; 2]);
     // A few large commits are what follows one slow flush, and not a load.
     assert_eq!(pace(&[[512; 4], [1; 4], [1; 4], [1; 4]].concat(), 0), Pace::Full);
 }

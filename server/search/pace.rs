@@ -6,7 +6,9 @@ use sea_orm::{ConnectionTrait, DbErr};
 
 use crate::{ids::BatchId, ledger::dialect::sql, time::Time};
 
-const MOST_DEFERRED: Duration = Duration::from_secs(30);
+/// How far behind each pace may leave the index. A held load can keep it there, so the first is short.
+const MOST_SLOWED: Duration = Duration::from_secs(10);
+const MOST_STOPPED: Duration = Duration::from_secs(30);
 /// A commit holds the requests that queued up during the one before, so its size shows how busy ingest is.
 const BUSY_COMMIT: i64 = 4;
 const FLAT_OUT_COMMIT: i64 = 32;
@@ -25,9 +27,9 @@ impl Pace {
     pub fn of(sizes: &[i64], behind: Duration) -> Self {
         let half_reach = |size| sizes.iter().filter(|found| **found >= size).count() >= COMMITS_JUDGED / 2;
         match () {
-            () if behind >= MOST_DEFERRED || !half_reach(BUSY_COMMIT) => Self::Full,
-            () if half_reach(FLAT_OUT_COMMIT) => Self::Stopped,
-            () => Self::Gentle,
+            () if behind < MOST_STOPPED && half_reach(FLAT_OUT_COMMIT) => Self::Stopped,
+            () if behind < MOST_SLOWED && half_reach(BUSY_COMMIT) => Self::Gentle,
+            () => Self::Full,
         }
     }
 
