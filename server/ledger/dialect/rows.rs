@@ -46,18 +46,19 @@ impl Rows {
             Value::Json(_) => (serde_json::Value::Null.into(), "'null'::jsonb"),
             other => (other.dummy_value(), "''"),
         };
-        let (names, width) = (self.names(), self.columns.len());
+        let width = self.columns.len();
         let mut arrays: Vec<_> = (0..width).map(|_| Vec::with_capacity(self.values.len() / width)).collect();
         for (index, value) in self.values.into_iter().enumerate() {
             arrays[index % width].push(if value.is_some() { value } else { stand_in(&value).0 });
         }
         let read = self.columns.iter().zip(&arrays).map(|(&(name, nullable), array)| match nullable {
-            true => format!("NULLIF({name}, {}) AS {name}", stand_in(&array[0]).1),
-            false => name.to_owned(),
+            true => format!("NULLIF(unnest(?), {}) AS {name}", stand_in(&array[0]).1),
+            false => format!("unnest(?) AS {name}"),
         });
-        let (read, marks) = (read.collect::<Vec<_>>().join(", "), vec!["?"; width].join(", "));
+        let read = read.collect::<Vec<_>>().join(", ");
         let values = arrays.into_iter().map(|array| Value::Array(array[0].array_type(), Some(Box::new(array))));
-        (format!("(SELECT {read} FROM unnest({marks}) AS u({names})) AS r"), values.collect())
+        // In a FROM clause, `unnest` would first copy each array into a table of its own.
+        (format!("(SELECT {read}) AS r"), values.collect())
     }
 
     /// JSON, so that the statement is the same for any number of rows. Bytes travel beside it, and it has their places.
