@@ -102,7 +102,7 @@ async fn oldest_age(ledger: &Ledger) -> Result<Duration> {
     let processing_statuses = Some(vec![ProcessingStatus::Pending, ProcessingStatus::Retrying]);
     let waiting = Selection { processing_statuses, ..Selection::of(sql!(sources, targets).tuples(db).await?) };
     let oldest = waiting.first(db, Order::OldestFirst, 1).await?.pop();
-    Ok(oldest.map(|oldest| Time::now().since(oldest.made_at())).unwrap_or_default())
+    Ok(oldest.map_or_default(|oldest| Time::now().since(oldest.made_at())))
 }
 
 impl Collector for Figures {

@@ -1,6 +1,6 @@
 //! A request as its sender wrote it, apart from any HTTP library.
 
-use std::{borrow::Cow, convert::Infallible, io::Read};
+use std::{borrow::Cow, io::Read};
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
@@ -86,7 +86,7 @@ impl Request {
         let mut found = Vec::new();
         let read = async {
             let boundary = multer::parse_boundary(str::from_utf8(self.headers.get("content-type")?).ok()?).ok()?;
-            let mut parts = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(self.body.clone())]), boundary);
+            let mut parts = multer::Multipart::new(stream::iter([Ok::<_, !>(self.body.clone())]), boundary);
             while found.len() < MOST_PARTS {
                 let part = parts.next_field().await.ok()??;
                 found.push((part.name().unwrap_or_default().to_owned(), part.bytes().await.ok()?));

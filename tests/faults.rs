@@ -1,6 +1,9 @@
 //! Crashes, freezes and outages.
 
-use std::time::{Duration, Instant};
+use std::{
+    assert_matches,
+    time::{Duration, Instant},
+};
 
 use sea_orm::{ConnectionTrait, TransactionTrait};
 use serde_json::json;
@@ -249,6 +252,6 @@ fn the_checker_catches_each_broken_promise() {
         let mut run = sound();
         break_it(&mut run);
         let found: Vec<_> = check(&run).violations.into_keys().collect();
-        assert!(matches!(found[..], [only] if only.contains(words)), "{words}: {found:?}");
+        assert_matches!(found[..], [only] if only.contains(words), "{words}");
     }
 }

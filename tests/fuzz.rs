@@ -131,7 +131,7 @@ fn no_mutation_panics_a_parser() {
         let (vector, text) = (&vectors[random.usize(..vectors.len())], TEXTS[random.usize(..TEXTS.len())].as_bytes());
         let (mut request, mut secret) = (vector.request(), vector.secret.clone());
         let (body, text) = (request.body.clone(), mutated(text, &request.body, random));
-        let lossy = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        let lossy = String::from_utf8_lossy_owned;
         match random.u8(..8) {
             // A URL has no line break.
             0 => request.url = lossy(mutated(request.url.as_bytes(), b"?a=b&token=c", random)).replace('\n', ""),

@@ -16,8 +16,8 @@ install_package() {
 }
 
 install_node_modules() {
-  command -v npm >/dev/null || install_package npm node
-  [ tests/node/node_modules/.package-lock.json -nt tests/node/package-lock.json ] || npm ci --silent --prefix tests/node
+  command -v npm >/dev/null || { echo "The tests need Node.js 26. Install it and run them again." >&2; exit 1; }
+  [ tests/node/node_modules/.package-lock.json -nt tests/node/package-lock.json ] || npm ci --engine-strict --loglevel error --prefix tests/node
 }
 
 install_python_packages() {

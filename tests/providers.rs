@@ -247,7 +247,7 @@ fn no_input_panics_a_provider() {
         };
         let original = vector.request();
         let (url, secret) =
-            (String::from_utf8_lossy(&mangle(original.url.as_bytes())).into_owned(), mangle(vector.secret.as_bytes()));
+            (String::from_utf8_lossy_owned(mangle(original.url.as_bytes())), mangle(vector.secret.as_bytes()));
         let headers = original.headers.iter().map(|(name, value)| (name, mangle(value))).collect();
         let mut request = Request { url, headers, body: mangle(&original.body).into(), ..original };
         let (secrets, now) =

@@ -60,7 +60,7 @@ pub async fn start(gateway: &Gateway, user: &user::Model, needs_code: bool) -> R
     // The password may have been changed while the old one was being checked.
     let current =
         sql!("SELECT password_hash FROM users WHERE id = ? @lock", user.id).tuples::<String>(&transaction).await?;
-    current.contains(&user.password_hash).then_some(()).ok_or_else(wrong_password)?;
+    current.contains(&user.password_hash).ok_or_else(wrong_password)?;
     let purpose = if needs_code { Purpose::HalfSession } else { Purpose::Session };
     let token = tokens::issue(&transaction, purpose, Some(user.id), None).await?;
     transaction.commit().await?;
@@ -92,7 +92,7 @@ pub async fn confirm_password(
 ) -> Result<()> {
     gateway.throttle.try_at(format!("confirmation by {}", user.id))?;
     let is_right = gateway.passwords.verify(password, Some(user.password_hash.clone())).await?;
-    is_right.then_some(()).ok_or_else(|| Error::invalid(field, "is not your password"))
+    is_right.ok_or_else(|| Error::invalid(field, "is not your password"))
 }
 
 /// Ends every session, and starts a new one for the browser that asked.

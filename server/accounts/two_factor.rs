@@ -77,6 +77,6 @@ pub(super) async fn take_code(gateway: &Gateway, user: &user::Model, code: &str)
             owner.is_some_and(|owner| owner.id == user.id) && tokens::spend(&transaction, &code).await?
         }
     };
-    is_fresh.then_some(()).ok_or_else(|| Error::invalid("code", "is wrong, or has been used"))?;
+    is_fresh.ok_or_else(|| Error::invalid("code", "is wrong, or has been used"))?;
     Ok(transaction)
 }

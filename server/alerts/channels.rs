@@ -63,7 +63,7 @@ pub async fn send(
         Some(resolution) => format!("[{name}] Resolved: {resolution}"),
         None => format!("[{name}] {}", incident.title),
     };
-    let earlier = resolution.map(|_| format!("\nThe alert was: {}", incident.title)).unwrap_or_default();
+    let earlier = resolution.map_or_default(|_| format!("\nThe alert was: {}", incident.title));
     let call = match channel.kind {
         ChannelKind::Owners | ChannelKind::Email => {
             let mailer = gateway.mailer.as_ref().context("this gateway has no mail server")?;

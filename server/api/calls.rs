@@ -273,7 +273,7 @@ async fn report(request: &HttpRequest, body: Unread<reports::Report>) -> Result<
 struct ExportRequest(HttpRequest);
 
 impl FromRequest for ExportRequest {
-    type Error = std::convert::Infallible;
+    type Error = !;
     type Future = std::future::Ready<Result<Self, Self::Error>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {

@@ -128,7 +128,7 @@ pub fn misshapen_field(schema: &Value, fields: &Map<String, Value>) -> Option<St
 fn operation(tag: &str, call: &Call, schemas: &mut BTreeMap<String, Value>) -> Value {
     let mut about = Description::default();
     (call.describe)(&mut about);
-    let in_path = call.path.split('/').filter_map(|step| step.strip_prefix('{')?.strip_suffix('}')).map(|name| {
+    let in_path = call.path.split('/').filter_map(|step| step.strip_circumfix('{', '}')).map(|name| {
         let lists = [&LISTS[..], &["everything"]].concat();
         let schema = if name == "list" { json!({"type": "string", "enum": lists}) } else { json!({"type": "string"}) };
         json!({"in": "path", "name": name, "required": true, "schema": schema})

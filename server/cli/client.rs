@@ -153,7 +153,7 @@ impl Client {
         while items.len() < most {
             query["limit"] = (most - items.len()).min(250).into();
             let mut page = self.get(path, &query).await?;
-            items.extend(page["data"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            items.extend(page["data"].as_array_mut().map_or_default(std::mem::take));
             query["cursor"] = page["next_cursor"].take();
             if query["cursor"].is_null() {
                 break;

@@ -5,7 +5,6 @@
 
 use std::{
     cell::RefCell,
-    convert::Infallible,
     fs::File,
     io::{Seek, Write},
     path::PathBuf,
@@ -115,7 +114,7 @@ impl Listen {
 }
 
 impl Session<'_> {
-    async fn forward(&self) -> anyhow::Result<Infallible> {
+    async fn forward(&self) -> anyhow::Result<!> {
         let (mut is_cut_off, mut is_app_down) = (false, false);
         loop {
             let fetch = async {
@@ -180,7 +179,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn keep_saving(&self) -> Infallible {
+    async fn keep_saving(&self) -> ! {
         loop {
             sleep(SAVE_EVERY).await;
             _ = self.save().await;

@@ -42,7 +42,7 @@ struct Verdict {
 pub fn run() -> anyhow::Result<()> {
     let (mut output, mut unreadable) = (BufWriter::new(stdout().lock()), 0);
     for (number, line) in (1..).zip(stdin().lock().split(b'\n')) {
-        let line = String::from_utf8_lossy(&line?).into_owned();
+        let line = String::from_utf8_lossy_owned(line?);
         if !trim(&line).is_empty() {
             let verdict = judge(trim(&line)).unwrap_or_else(|error| {
                 unreadable += 1;

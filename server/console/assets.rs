@@ -7,7 +7,7 @@ use actix_web::{HttpResponse, web::Path};
 struct Assets;
 
 pub fn url(name: &str) -> String {
-    let hash = Assets::get(name).map(|asset| asset.metadata.sha256_hash()).unwrap_or_default();
+    let hash = Assets::get(name).map_or_default(|asset| asset.metadata.sha256_hash());
     format!("/static/{}/{name}", data_encoding::HEXLOWER.encode(&hash[..6]))
 }
 

@@ -112,7 +112,7 @@ impl Visit {
 
     /// What the tenant's paths start with.
     pub fn base(&self) -> String {
-        self.membership().map(|membership| format!("/t/{}", membership.tenant_id)).unwrap_or_default()
+        self.membership().map_or_default(|membership| format!("/t/{}", membership.tenant_id))
     }
 
     /// Goes to a page of the tenant.

@@ -63,7 +63,7 @@ impl<'a> Field<'a> {
 
     /// An optional field, with its value if it has one.
     pub fn maybe(self, value: &Option<impl Display>) -> Self {
-        self.value(value.as_ref().map(ToString::to_string).unwrap_or_default()).optional()
+        self.value(value.as_ref().map_or_default(ToString::to_string)).optional()
     }
 
     pub fn hint(self, hint: impl Display) -> Self {

@@ -1,6 +1,6 @@
 //! The queue in Redis. Nothing here is needed to be correct, only to be prompt: Redis may vanish at any moment.
 
-use std::{convert::Infallible, task::Poll, time::Duration};
+use std::{task::Poll, time::Duration};
 
 use anyhow::{Context, bail};
 use apalis::prelude::{BackendExt, TaskSink, WorkerBuilder};
@@ -107,7 +107,7 @@ impl RedisQueue {
         }
     }
 
-    async fn session(&self, mailbox: &Mailbox) -> anyhow::Result<Infallible> {
+    async fn session(&self, mailbox: &Mailbox) -> anyhow::Result<!> {
         let connection = self.connect().await?;
         let (nudge, mut nudges) = mpsc::channel(1);
         // apalis looks for jobs whenever its task wakes. The stream must stay pending, or its waker is lost.
@@ -126,7 +126,7 @@ impl RedisQueue {
         }
     }
 
-    async fn listen(&self, mailbox: &Mailbox, nudge: mpsc::Sender<()>) -> anyhow::Result<Infallible> {
+    async fn listen(&self, mailbox: &Mailbox, nudge: mpsc::Sender<()>) -> anyhow::Result<!> {
         let mut subscription = timeout(RESPONSE_TIME, self.client.get_async_pubsub()).await??;
         timeout(RESPONSE_TIME, subscription.subscribe(&self.channel)).await??;
         let mut messages = subscription.on_message();
@@ -154,7 +154,7 @@ impl RedisQueue {
     }
 
     /// apalis keeps finished jobs, and its vacuum leaves their ids behind.
-    async fn tidy(&self, mut connection: MultiplexedConnection) -> anyhow::Result<Infallible> {
+    async fn tidy(&self, mut connection: MultiplexedConnection) -> anyhow::Result<!> {
         loop {
             self.storage(&connection).vacuum().await?;
             let () = connection.del(&[self.config.done_jobs_set(), self.config.dead_jobs_set()]).await?;

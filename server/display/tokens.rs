@@ -29,8 +29,7 @@ impl<'a> Iterator for Tokens<'a> {
 }
 
 pub fn unquoted(token: &[u8]) -> &[u8] {
-    let inside = token.strip_prefix(b"\"").unwrap_or(token);
-    inside.strip_suffix(b"\"").unwrap_or(inside)
+    token.trim_prefix(b"\"").trim_suffix(b"\"")
 }
 
 /// By its start alone: senders mislabel JSON, and some of it is malformed.

@@ -134,7 +134,7 @@ async fn read_chunks(http: &HttpRequest, mut payload: web::Payload, share: &mut 
                 _ => (body.len() * 2).min(claimed.unwrap_or(LARGEST_BODY)),
             };
             let size = size.max(body.len() + chunk.len());
-            share.try_grow(size - body.capacity()).then_some(()).ok_or(Refusal::Unavailable)?;
+            share.try_grow(size - body.capacity()).ok_or(Refusal::Unavailable)?;
             body.reserve_exact(size - body.len());
         }
         body.extend_from_slice(&chunk);

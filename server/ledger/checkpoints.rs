@@ -37,7 +37,7 @@ impl Checkpointer {
 /// The pages in the log, and how many of them are now in the database.
 async fn copy(connection: &DatabaseConnection) -> Result<(i64, i64), DbErr> {
     let counts = sql!("PRAGMA wal_checkpoint(PASSIVE)").tuples::<(i64, i64, i64)>(connection).await?;
-    Ok(counts.first().map(|(_, length, copied)| (*length, *copied)).unwrap_or_default())
+    Ok(counts.first().map_or_default(|(_, length, copied)| (*length, *copied)))
 }
 
 pub async fn step(ledger: &Ledger) -> anyhow::Result<()> {

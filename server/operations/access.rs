@@ -70,7 +70,7 @@ impl Access {
     /// A suspended tenant can have nothing sent for it.
     pub(super) async fn require_good_standing(&self) -> Result<()> {
         let refusal = Error::Conflict("This cannot be sent while the tenant is suspended.".into());
-        self.setup().await?.standing.suspended_because.is_none().then_some(()).ok_or(refusal)
+        self.setup().await?.standing.suspended_because.is_none().ok_or(refusal)
     }
 
     /// A dead letter's reason, or an attempt's error. A target's report is masked like its replies, and a redirect

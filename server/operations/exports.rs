@@ -148,7 +148,7 @@ fn as_csv(rows: &[Row], columns: &mut Vec<String>) -> anyhow::Result<Bytes> {
         writer.write_record(&*columns)?;
     }
     for row in rows {
-        writer.write_record(columns.iter().map(|column| row.get(column).map(cell).unwrap_or_default()))?;
+        writer.write_record(columns.iter().map(|column| row.get(column).map_or_default(cell)))?;
     }
     Ok(writer.into_inner().ok().context("writing to memory")?.into())
 }

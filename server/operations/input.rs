@@ -5,7 +5,10 @@ use std::{fmt::Display, ops::RangeInclusive};
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    text::without_bom,
+};
 
 const LONGEST_NAME: usize = 100;
 const LONGEST_URL: usize = 2048;
@@ -67,7 +70,7 @@ pub fn url(field: &str, text: &str) -> Result<Url> {
 
 /// Reads JSON. No body at all is an empty object.
 pub fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+    let bytes = without_bom(bytes).trim_ascii();
     let malformed = |why: String| Error::Malformed(format!("The body must be a JSON object{why}."));
     let mut reader = serde_json::Deserializer::from_slice(match bytes {
         [] => b"{}",
@@ -107,7 +110,7 @@ fn name_the_field(error: serde_path_to_error::Error<impl Display>) -> Error {
     let message = error.inner().to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
     // serde reports a missing field at its parent, and names it only in the text.
-    match message.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`')) {
+    match message.strip_circumfix("missing field `", '`') {
         Some(field) => Error::invalid(field, "is required"),
         None => Error::invalid(error.path().to_string(), message.replace("u32", "a whole number, 0 or more")),
     }

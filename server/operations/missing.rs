@@ -57,7 +57,7 @@ pub async fn list(
     paging: &Paging,
 ) -> Result<Page<MissingEvent>> {
     access.setup().await?.sources.get(source_id).or_not_found("source")?;
-    let only = status.map(|status| format!("AND status + 0 = {}", status as i16)).unwrap_or_default();
+    let only = status.map_or_default(|status| format!("AND status + 0 = {}", status as i16));
     let query = format!(
         "SELECT * FROM missing_events WHERE source_id = ? AND id < ? {only} ORDER BY id DESC LIMIT {}",
         paging.fetch()?

@@ -128,7 +128,7 @@ pub async fn change(access: &Access, id: SourceId, mut named: Map<String, Value>
         (None, Some(old)) => gateway.vault.open_text(access.tenant.into(), &old.sealed_key)?,
         _ => return Err(Error::invalid("key", "is required, as text of at most 8 KiB")),
     };
-    let plan = input::changed(&old.map(|old| old.plan).unwrap_or_default(), named)?;
+    let plan = input::changed(&old.map_or_default(|old| old.plan), named)?;
     let plan = checked(plan, Sender::of(source), key.expose_secret())?;
     let sealed_key = gateway.vault.seal(access.tenant.into(), key.expose_secret().as_bytes())?;
     gateway.throttle.try_at(format!("keys tried for {id}"))?;

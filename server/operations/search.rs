@@ -205,7 +205,7 @@ async fn searched(
 ) -> Result<Searched> {
     let (db, until) = (access.reader(), filter.until.unwrap_or(Time::NEVER).min(Time::now()));
     let began = sources.iter().filter_map(|id| Some(setup.sources.get(id)?.row.created_at)).min().unwrap_or(until);
-    let since = began.max(filter.since.unwrap_or_default()).max(stopped_at.map(ReceiptId::made_at).unwrap_or_default());
+    let since = began.max(filter.since.unwrap_or_default()).max(stopped_at.map_or_default(ReceiptId::made_at));
     let period = Interval { since: since.min(until), until };
     let all_time = access.totals().await?;
     let in_period = match filter.since.or(filter.until).is_some() || stopped_at.is_some() {

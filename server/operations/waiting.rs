@@ -103,7 +103,7 @@ impl Wait {
 pub async fn backlog(access: &Access, id: TargetId) -> Result<Backlog> {
     let (setup, db, now) = (access.setup().await?, access.reader(), Time::now());
     let (target, waiting) = (targets::find(&setup, id)?, access.totals().await?.sum(id.0, Metric::Waiting));
-    let condition = conditions::of(db, [id].into_iter()).await?.pop().map(|found| found.condition).unwrap_or_default();
+    let condition = conditions::of(db, [id].into_iter()).await?.pop().map_or_default(|found| found.condition);
     let wait = Wait::of_target(target, condition, now);
 
     let (mut has_due, since) = (false, now.floor(MINUTE) - MINUTE);

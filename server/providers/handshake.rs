@@ -162,6 +162,6 @@ impl Provider {
     }
 
     pub fn reply(&self, reading: &Reading) -> Reply {
-        self.replies.iter().find(|rule| reading.meets(&rule.when)).map(|rule| rule.reply.clone()).unwrap_or_default()
+        self.replies.iter().find(|rule| reading.meets(&rule.when)).map_or_default(|rule| rule.reply.clone())
     }
 }

@@ -89,7 +89,7 @@ impl KeyForm {
             Self::UserPassword => text.contains(':').then(|| text.into())?,
             Self::Hex => hex()?,
             // `_` is not base64, so a public `whpk_` key can never become an HMAC key here.
-            Self::Base64 => base64(text.strip_prefix("whsec_").unwrap_or(text))?,
+            Self::Base64 => base64(text.trim_prefix("whsec_"))?,
             Self::Whpk => base64(text.strip_prefix("whpk_")?).filter(|key| key.len() == 32)?,
             Self::HexPublicKey => hex().filter(|key| key.len() == 32)?,
             Self::Spki => {

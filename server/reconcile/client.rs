@@ -53,8 +53,8 @@ pub async fn get(
     let body = body_of(response, LARGEST_BODY).await.map_err(|error| Fault::Passing(error.to_string()))?;
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let reset = || {
-        Some(Time::from_seconds(header("x-ratelimit-reset")?.parse().ok()?))
-            .filter(|_| header("x-ratelimit-remaining") == Some("0"))
+        let reset = header("x-ratelimit-reset").filter(|_| header("x-ratelimit-remaining") == Some("0"))?;
+        reset.parse().ok().map(Time::from_seconds)
     };
     let asked =
         header("retry-after").and_then(|value| read_retry_after(value, now)).map(|wait| now + wait).or_else(reset);

@@ -47,7 +47,7 @@ pub(super) async fn load(
 
 /// A run from `since`, or as far back as the source and the sender's list go, up to what may still be on its way.
 pub fn new_run(source: &Source, plan: &Plan, actor: &str, since: Option<Time>) -> reconciliation::Model {
-    let (now, reach) = (Time::now(), Sender::of(source).map(Sender::reach).unwrap_or_default());
+    let (now, reach) = (Time::now(), Sender::of(source).map_or_default(Sender::reach));
     let since = source.row.created_at.max(now - reach).max(since.unwrap_or_default()).floor(SECOND);
     reconciliation::Model {
         id: RunId::generate(),

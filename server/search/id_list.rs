@@ -26,11 +26,7 @@ pub fn read(bytes: &[u8], column: Option<&str>) -> Result<IdList, String> {
         return Err("is not text; save it as CSV".into());
     }
     let cells = |rows: &Vec<Row>| rows.iter().map(|(_, cells)| usize::from(cells.len() > 1)).sum::<usize>();
-    let rows = [b',', b';', b'\t']
-        .map(|separator| rows_of(&text, separator))
-        .into_iter()
-        .max_by_key(cells)
-        .unwrap_or_default();
+    let rows = (*b",;\t").map(|separator| rows_of(&text, separator)).into_iter().max_by_key(cells).unwrap_or_default();
     let filled = |(_, cells): &Row| cells.iter().filter(|cell| !cell.is_empty()).count();
     let (column, cells): (_, Vec<(u64, &String)>) = match named_column(&rows, column) {
         Some((row, at)) => {

@@ -71,7 +71,7 @@ impl Sought {
                 break;
             }
         }
-        let more_before = Some(left.ids.end).filter(|_| !is_finished);
+        let more_before = (!is_finished).then_some(left.ids.end);
         let mut ids: Vec<_> = found.range(more_before.unwrap_or(ReceiptId(0))..).rev().copied().collect();
         let is_cut = ids.len() > limit;
         ids.truncate(limit);

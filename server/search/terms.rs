@@ -43,7 +43,7 @@ impl Term {
 pub fn bare(text: &str) -> &str {
     let is_padding = |c: char| is_blank(c) || "\"'`“”„‘’«»<>()[]".contains(c);
     let text = text.trim_start_matches(|c| is_padding(c) || c == '#');
-    text.strip_prefix("mailto:").unwrap_or(text).trim_end_matches(|c| is_padding(c) || ".,;:!?".contains(c))
+    text.trim_prefix("mailto:").trim_end_matches(|c| is_padding(c) || ".,;:!?".contains(c))
 }
 
 fn is_blank(c: char) -> bool {

@@ -116,7 +116,7 @@ struct Number<'a> {
 impl<'a> Number<'a> {
     fn read(text: &'a [u8]) -> Option<Self> {
         let text = str::from_utf8(text.get(..100).map_or(text, |_| b"")).ok()?;
-        let digits = text.strip_prefix('-').unwrap_or(text);
+        let digits = text.trim_prefix('-');
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
         let is_decimal = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
         let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));

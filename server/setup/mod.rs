@@ -155,9 +155,8 @@ impl Setup {
         let listeners = owned!(listener).filter(entities::listener::Column::EndedAt.is_null()).all(db).await?;
         let mut listeners = group(listeners, |row| row.source_id);
         let allowances = owned!(allowance).all(db).await?;
-        let standing = Arc::new(
-            entities::tenant::Entity::find_by_id(tenant).one(db).await?.map(Standing::from).unwrap_or_default(),
-        );
+        let standing =
+            Arc::new(entities::tenant::Entity::find_by_id(tenant).one(db).await?.map_or_default(Standing::from));
         let mut setup = Self { sources: BTreeMap::new(), targets: BTreeMap::new(), allowances, standing, by_token };
         for row in source_rows {
             let usual = providers::find(&row.provider).context("a source has an unknown provider")?;
@@ -252,7 +251,7 @@ impl Source {
     pub fn check_sender(&self, address: Option<IpAddr>) -> Result<(), Rejection> {
         let is_allowed = self.allowed_senders.is_empty()
             || self.allowed_senders.iter().any(|network| address.is_some_and(|address| network.contains(&address)));
-        is_allowed.then_some(()).ok_or_else(|| {
+        is_allowed.ok_or_else(|| {
             Rejection::Address(address.map_or("an unknown address".into(), |address| address.to_string()))
         })
     }

@@ -65,7 +65,7 @@ impl Route {
     }
 
     pub fn wants(&self, event: &event::Model, reading: &Reading) -> Result<(), Unwanted<'_>> {
-        event.types().any(|kind| self.row.rules.wants(kind)).then_some(()).ok_or(Unwanted::Type)?;
+        event.types().any(|kind| self.row.rules.wants(kind)).ok_or(Unwanted::Type)?;
         self.conditions
             .iter()
             .find(|condition| !condition.holds(reading))

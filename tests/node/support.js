@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { createServer } from "node:http";
+import { buffer } from "node:stream/consumers";
 import { setTimeout as pause } from "node:timers/promises";
 
 export const gateway = JSON.parse(process.env.GATEWAY);
@@ -36,9 +37,7 @@ export async function listen(handler) {
 export async function startApp(answer = () => 200) {
   const app = { received: [], answer };
   const origin = await listen(async (incoming, response) => {
-    const chunks = [];
-    for await (const chunk of incoming) chunks.push(chunk);
-    const request = { headers: incoming.headers, body: Buffer.concat(chunks) };
+    const request = { headers: incoming.headers, body: await buffer(incoming) };
     app.received.push(request);
     response.writeHead(await app.answer(request)).end("Thanks, Ada Lovelace");
   });

@@ -52,9 +52,10 @@ async fn administer(statement: &str) {
     Database::connect(postgres_url("postgres")).await.unwrap().execute_unprepared(statement).await.unwrap();
 }
 
-/// Tests are in `deps/` and the benchmark in `examples/`, both beside the binary.
+/// The suite and the benchmark run from folders below the one that holds the binary.
 pub fn built(name: &str) -> PathBuf {
-    std::env::current_exe().unwrap().parent().unwrap().with_file_name(name)
+    let running = std::env::current_exe().unwrap();
+    running.ancestors().map(|folder| folder.join(name)).find(|path| path.is_file()).expect("it has been built")
 }
 
 /// The gateway under test. `TEST_BINARY` names one that was built some other way.

@@ -47,7 +47,7 @@ pub async fn must(command: Command) -> String {
         String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr)
     );
-    String::from_utf8_lossy(&output.stdout).into_owned()
+    String::from_utf8_lossy_owned(output.stdout)
 }
 
 pub fn with(mut command: Command, arguments: &[&str]) -> Command {

@@ -86,8 +86,8 @@ impl Sender {
 }
 
 fn event_id(response: &reqwest::Response) -> Option<String> {
-    Some(response.headers().get("hookledger-event-id")?.to_str().unwrap().to_owned())
-        .filter(|_| response.status() == 200)
+    let id = response.headers().get("hookledger-event-id").filter(|_| response.status() == 200)?;
+    Some(id.to_str().unwrap().to_owned())
 }
 
 pub async fn accepted(request: reqwest::RequestBuilder) -> String {

@@ -44,7 +44,7 @@ pub async fn rules(v: &Visit) -> Result<HttpResponse> {
 
 fn shown(thresholds: &Value, name: &str) -> String {
     let unit = if name.ends_with("_seconds") { 60.0 } else { 1.0 };
-    thresholds[name].as_f64().map(|value| (value / unit).to_string()).unwrap_or_default()
+    thresholds[name].as_f64().map_or_default(|value| (value / unit).to_string())
 }
 
 pub async fn channels(v: &Visit) -> Result<HttpResponse> {

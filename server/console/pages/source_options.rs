@@ -25,7 +25,7 @@ pub async fn change(v: &Visit) -> Result<Done> {
     let [status, content_type, body] = REPLY.map(|name| input::trim(v.typed(name)));
     let status = Some(status).filter(|status| !status.is_empty()).map(str::parse).transpose();
     let status = status.map_err(|_| Error::invalid("reply_status", "must be a number from 200 to 299"))?;
-    let content_type = Some(content_type.to_owned()).filter(|_| !body.is_empty());
+    let content_type = (!body.is_empty()).then(|| content_type.to_owned());
     let reply = (status.is_some() || !body.is_empty()).then(|| Reply {
         status: status.unwrap_or(200),
         content_type,

@@ -60,7 +60,7 @@ impl Rules {
         let Some(((first, _), (middle, last))) = pattern.split_once('*').zip(pattern.rsplit_once('*')) else {
             return pattern == text;
         };
-        let between = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+        let between = text.strip_circumfix(first, last);
         let after = |rest: &'_ str, piece| rest.find(piece).map(|at| at + str::len(piece));
         between
             .and_then(|rest| middle.split('*').skip(1).try_fold(rest, |rest, piece| Some(&rest[after(rest, piece)?..])))

@@ -57,7 +57,7 @@ impl Staff {
 
     pub fn require(&self, role: StaffRole) -> Result<()> {
         let refusal = || Error::Forbidden("This needs an operator. Support staff can only look things up.".into());
-        (self.role >= role).then_some(()).ok_or_else(refusal)
+        (self.role >= role).ok_or_else(refusal)
     }
 
     async fn find(&self, id: TenantId) -> Result<tenant::Model> {

@@ -92,7 +92,7 @@ fn of_delivery(delivery: &Delivery, setup: &Setup, received_at: Time) -> String 
         (DeliveryStatus::Dead, _) => "It will not be tried again until someone replays it.".into(),
         (DeliveryStatus::Dismissed, _) => "It was dismissed, and will not be sent.".into(),
         (_, Some(wait)) => {
-            format!("{}{}.", wait.in_words(), wait.until.map(|until| format!(" {}", at(until))).unwrap_or_default())
+            format!("{}{}.", wait.in_words(), wait.until.map_or_default(|until| format!(" {}", at(until))))
         }
         (_, None) => return story,
     };
