@@ -15,7 +15,7 @@ use crate::{
     api, console, delivery,
     gateway::Gateway,
     ingest,
-    ledger::{columns::Policy, committer::Committer},
+    ledger::{STALL_TIME, columns::Policy, committer::Committer},
     settings::{Part, Settings},
     threads, upkeep,
 };
@@ -116,7 +116,8 @@ impl Running {
             let gateway = self.gateway.clone();
             let count = |ledger| async move { gateway.intake.store_refusals(&ledger).await };
             self.committer.last_write("count the last refusals", count).await;
-            self.gateway.ledger.close().await;
+            // All is stored by now, so a connection that never comes back is no reason to stay.
+            _ = timeout(STALL_TIME, self.gateway.ledger.close()).await;
             anyhow::Ok(())
         };
         timeout(GRACE, finish)

@@ -88,9 +88,24 @@ async fn connections_that_never_answer_again_are_replaced() {
         let answers = tokio::join!(status(source.invoice("evt_after")), read());
         (answers.0 == 200 && answers.1.0 == 200 && proxy.forgotten_and_open() == 0).then_some(())
     };
-    eventually("it serves again, and has closed every old connection", is_whole).await;
+    // A job that was in mid-step keeps its connection for a minute.
+    eventually_within(Duration::from_secs(150), "it serves again, and has closed the old connections", is_whole).await;
     w.acme.settled().await;
     assert_eq!((app.count(), app.webhook_ids().len()), (301, 301));
+}
+
+#[tokio::test]
+async fn a_connection_lost_on_its_way_back_to_the_pool_stops_no_delivery() {
+    let ((mut w, proxy), app) = (behind_a_proxy().await, App::start().await);
+    // Only a lane's read of its turns has this column, and each new lane begins with one.
+    proxy.set(Link::AtPingAfter("AS sent_version"));
+    w.acme.pipe(&app, json!({})).await.source.send_many("evt_before_", 1).await;
+    eventually("the connection is lost", async || proxy.is_up().then_some(())).await;
+    w.acme.pipe(&app, json!({})).await.source.send_many("evt_after_", 1).await;
+    w.acme.settled().await;
+    assert_eq!((app.count(), app.webhook_ids().len()), (2, 2));
+    w.gateway.signal("TERM");
+    assert!(w.gateway.exit().await.success());
 }
 
 #[tokio::test]

@@ -18,12 +18,13 @@ pub const INDEX: &str = "search.db";
 pub const IN_USE: &str = "in-use.lock";
 pub const MOVING: &str = "MOVING.txt";
 pub const MOVED: &str = "MOVED.txt";
-/// Connections in each of PostgreSQL's pools.
+/// Connections in each of PostgreSQL's pools. Each has more than its work needs at once: sqlx pings a connection as it
+/// takes it back, with no time limit, so one that is lost just then keeps its place until TCP gives up on it.
 const FOR_READS: u32 = 8;
 const FOR_WRITES: u32 = 6;
 const FOR_COMMITTER: u32 = 4;
-const FOR_SCHEDULER: u32 = 2;
-const FOR_LANES: u32 = 1;
+const FOR_SCHEDULER: u32 = 3;
+const FOR_LANES: u32 = 2;
 /// Of one process to PostgreSQL.
 pub const MOST_CONNECTIONS: u32 = FOR_READS + FOR_WRITES + FOR_COMMITTER + FOR_SCHEDULER + FOR_LANES;
 

@@ -22,7 +22,11 @@ pub use self::{app::*, deployment::*, host::*, mail::*, proxy::*, tenant::*, tls
 
 /// Waits for a condition, and returns what it found.
 pub async fn eventually<T>(what: &str, check: impl AsyncFn() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    eventually_within(Duration::from_secs(60), what, check).await
+}
+
+pub async fn eventually_within<T>(limit: Duration, what: &str, check: impl AsyncFn() -> Option<T>) -> T {
+    let deadline = Instant::now() + limit;
     loop {
         if let Some(found) = check().await {
             return found;

@@ -8,6 +8,9 @@ use tokio::{
     sync::watch,
 };
 
+/// PostgreSQL's Sync message, which the pool sends by itself as it takes a connection back.
+const PING: &[u8] = b"S\0\0\0\x04";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Link {
     Up,
@@ -16,6 +19,8 @@ pub enum Link {
     Cut,
     /// Those that are open never move again, and new ones work, as after a failover.
     Forgotten,
+    /// The first connection to carry this text never moves again after its next ping. The link is then up.
+    AtPingAfter(&'static str),
     /// A connection is cut, or else stalls, as it commits: before the database has the COMMIT, or before its answer.
     AtCommit {
         is_sent: bool,
@@ -26,7 +31,7 @@ pub enum Link {
 pub struct Proxy {
     pub port: u16,
     link: watch::Sender<Link>,
-    /// Each forgotten connection holds a copy until its client closes it.
+    /// Each forgotten connection holds a copy until its client closes it, unless it is in a ping, which has no end.
     forgotten: Arc<()>,
 }
 
@@ -37,12 +42,12 @@ impl Proxy {
 
     pub async fn from(port: u16, upstream: u16) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        let (port, (link, state)) = (listener.local_addr().unwrap().port(), watch::channel(Link::Up));
+        let (port, link) = (listener.local_addr().unwrap().port(), watch::Sender::new(Link::Up));
         let forgotten = Arc::new(());
-        let counted = Arc::downgrade(&forgotten);
+        let (switch, counted) = (link.clone(), Arc::downgrade(&forgotten));
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, upstream, state.clone(), counted.clone()));
+                tokio::spawn(relay(client, upstream, switch.clone(), counted.clone()));
             }
         });
         Self { port, link, forgotten }
@@ -52,17 +57,17 @@ impl Proxy {
         Arc::strong_count(&self.forgotten) - 1
     }
 
+    pub fn is_up(&self) -> bool {
+        *self.link.borrow() == Link::Up
+    }
+
     pub fn set(&self, link: Link) {
         self.link.send_replace(link);
     }
 }
 
-async fn relay(
-    mut client: TcpStream,
-    upstream: u16,
-    mut link: watch::Receiver<Link>,
-    forgotten: Weak<()>,
-) -> Option<()> {
+async fn relay(mut client: TcpStream, upstream: u16, switch: watch::Sender<Link>, forgotten: Weak<()>) -> Option<()> {
+    let (mut link, mut has_carried, mut is_in_ping) = (switch.subscribe(), false, false);
     let mut server = TcpStream::connect(("127.0.0.1", upstream)).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
     let (mut up, mut down) = (vec![0; 64 << 10], vec![0; 64 << 10]);
@@ -71,6 +76,14 @@ async fn relay(
         tokio::select! {
             read = client.read(&mut up), if now != Link::Stalled => {
                 let mut bytes = &up[..read.ok().filter(|read| *read > 0)?];
+                is_in_ping = bytes == PING;
+                if let Link::AtPingAfter(text) = now {
+                    has_carried |= bytes.windows(text.len()).any(|window| window == text.as_bytes());
+                    if has_carried && is_in_ping {
+                        switch.send_replace(Link::Up);
+                        return ignore(client).await;
+                    }
+                }
                 if let Link::AtCommit { is_sent, is_cut } = now && bytes.ends_with(b"COMMIT\0") {
                     if is_sent {
                         server.write_all(std::mem::take(&mut bytes)).await.ok()?;
@@ -80,14 +93,23 @@ async fn relay(
                 }
                 server.write_all(bytes).await.ok()?;
             }
-            read = server.read(&mut down), if now != Link::Stalled => client.write_all(&down[..read.ok().filter(|read| *read > 0)?]).await.ok()?,
+            read = server.read(&mut down), if now != Link::Stalled => {
+                is_in_ping = false;
+                client.write_all(&down[..read.ok().filter(|read| *read > 0)?]).await.ok()?;
+            }
             changed = link.changed() => {
                 changed.ok()?;
                 if *link.borrow() == Link::Forgotten {
-                    let _counted = forgotten.upgrade();
-                    return tokio::io::copy(&mut client, &mut tokio::io::sink()).await.ok().map(drop);
+                    let counted = forgotten.upgrade().filter(|_| !is_in_ping);
+                    let read = client.read(&mut up).await.ok()?;
+                    let _counted = counted.filter(|_| up[..read] != *PING);
+                    return ignore(client).await;
                 }
             }
         }
     }
+}
+
+async fn ignore(mut client: TcpStream) -> Option<()> {
+    tokio::io::copy(&mut client, &mut tokio::io::sink()).await.ok().map(drop)
 }
