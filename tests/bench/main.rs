@@ -13,7 +13,7 @@ mod support;
 mod throughput;
 mod verification;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -52,6 +52,12 @@ async fn pump(urls: &[String], sink: u16, load: &str) -> Value {
         .await
         .unwrap();
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+/// A source for `pump`, whose events go to its receiver.
+async fn source_to_sink(tenant: &Tenant, sink: u16) -> senders::Sender {
+    let source = tenant.source("stripe", "whsec_pump").await;
+    tenant.connect(&source, &format!("http://127.0.0.1:{sink}/"), json!({"concurrency": 128})).await.source
 }
 
 fn rate(report: &Value) -> f64 {

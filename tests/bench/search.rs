@@ -10,7 +10,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    pump, rate,
+    pump, rate, source_to_sink,
     support::{senders::*, *},
 };
 
@@ -30,6 +30,24 @@ async fn time_to_index(tenant: &Tenant) -> Duration {
     time_until(async || tenant.indexed_until().await > now).await
 }
 
+async fn send(url: String, sink: u16, arguments: String) -> Value {
+    pump(&[url], sink, &format!("--unique 8 {arguments}")).await
+}
+
+/// In events a second.
+async fn burst(source: &Sender, sink: u16) -> f64 {
+    rate(&send(source.url.clone(), sink, format!("--events {BURST}")).await)
+}
+
+async fn burst_when_empty(stack: Stack, sink: u16) -> f64 {
+    let deployment = Deployment::new(stack).await;
+    let (gateway, acme) = (deployment.start().await, deployment.tenant("Acme").await);
+    let rate = burst(&source_to_sink(&acme, sink).await, sink).await;
+    drop(gateway);
+    deployment.remove().await;
+    rate
+}
+
 pub async fn run(stack: Stack, sink: u16) {
     let events: usize = std::env::var("EVENTS").map_or(3_000_000, |events| events.parse().unwrap());
     let deployment = Deployment::new(stack).await;
@@ -38,28 +56,23 @@ pub async fn run(stack: Stack, sink: u16) {
     let rare = acme.pipe(&failing, json!({})).await.source;
     accepted(rare.event(&json!({"id": "evt_old", "type": "rare.type", "object": "event", "email": "ada@example.com"})))
         .await;
-    let busy = acme
-        .connect(
-            &acme.source("stripe", "whsec_pump").await,
-            &format!("http://127.0.0.1:{sink}/"),
-            json!({"concurrency": 128}),
-        )
-        .await
-        .source;
-    let load = |arguments: String| {
-        let url = busy.url.clone();
-        tokio::spawn(async move { pump(&[url], sink, &format!("--unique 8 {arguments}")).await })
-    };
+    let busy = source_to_sink(&acme, sink).await;
+    let load = |arguments: String| tokio::spawn(send(busy.url.clone(), sink, arguments));
     println!("\n{stack:?}");
     // Dead letters are strewn through the log, for a filter that is rare beside a term that is common.
     for part in 0..events.div_ceil(BURST) {
-        let flat_out = load(format!("--events {BURST}")).await.unwrap();
+        let flat_out = burst(&busy, sink).await;
         println!(
-            "{BURST} events at {} a second were indexed {:.1?} after the last",
-            rate(&flat_out),
+            "{BURST} events at {flat_out} a second were indexed {:.1?} after the last",
             time_to_index(&acme).await
         );
         rare.send_many(&format!("evt_dead_{part}_"), 100).await;
+    }
+    // A machine's speed drifts while the log fills, so each of these is set beside an empty log of the same minute.
+    for _ in 0..3 {
+        let (empty, full) = (burst_when_empty(stack, sink).await, burst(&busy, sink).await);
+        println!("{full} a second, beside {empty} when empty: {:.0}%", 100.0 * full / empty);
+        time_to_index(&acme).await;
     }
     let (steady, mut lags) = (load("--events 20000 --rate 1000".into()), Vec::new());
     while !steady.is_finished() {

@@ -1,8 +1,8 @@
 //! `pump` through a fresh gateway for each scenario, on each stack, beside the Svix server.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{pump, rate, support::*};
+use crate::{pump, rate, source_to_sink, support::*};
 
 struct Scenario {
     name: &'static str,
@@ -152,8 +152,7 @@ pub async fn sustained(stack: Stack, sink: u16) {
     let times: f64 = std::env::var("TIMES").map_or(3.0, |times| times.parse().unwrap());
     let (per_second, deployment) = ((svix_rates(sink).await[0] * times).round(), Deployment::new(stack).await);
     let (gateway, acme) = (deployment.start().await, deployment.tenant("Acme").await);
-    let source = acme.source("stripe", "whsec_pump").await;
-    acme.connect(&source, &format!("http://127.0.0.1:{sink}/"), json!({"concurrency": 128})).await;
+    let source = source_to_sink(&acme, sink).await;
     let (load, urls, mut lags) =
         (format!("--events {} --rate {per_second} --unique 8", per_second * 300.0), [source.url], Vec::new());
     let watch = async {
