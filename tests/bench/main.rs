@@ -55,9 +55,9 @@ async fn pump(urls: &[String], sink: u16, load: &str) -> Value {
 }
 
 /// A source for `pump`, whose events go to its receiver.
-async fn source_to_sink(tenant: &Tenant, sink: u16) -> senders::Sender {
+async fn pipe_to_sink(tenant: &Tenant, sink: u16) -> Pipe {
     let source = tenant.source("stripe", "whsec_pump").await;
-    tenant.connect(&source, &format!("http://127.0.0.1:{sink}/"), json!({"concurrency": 128})).await.source
+    tenant.connect(&source, &format!("http://127.0.0.1:{sink}/"), json!({"concurrency": 128})).await
 }
 
 fn rate(report: &Value) -> f64 {

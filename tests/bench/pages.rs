@@ -5,7 +5,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use crate::{
-    pump,
+    pipe_to_sink, pump,
     search::{p95, time_until},
     support::{senders::*, *},
 };
@@ -26,14 +26,7 @@ pub async fn run(stack: Stack, sink: u16) {
     acme.settled().await;
     let mut busy = Vec::new();
     for _ in 0..4 {
-        busy.push(
-            acme.connect(
-                &acme.source("stripe", "whsec_pump").await,
-                &format!("http://127.0.0.1:{sink}/"),
-                json!({"concurrency": 128}),
-            )
-            .await,
-        );
+        busy.push(pipe_to_sink(&acme, sink).await);
     }
     let urls: Vec<_> = busy.iter().map(|pipe| pipe.source.url.clone()).collect();
     pump(&urls, sink, "--events 960000").await;

@@ -10,7 +10,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    pump, rate, source_to_sink,
+    pipe_to_sink, pump, rate,
     support::{senders::*, *},
 };
 
@@ -42,7 +42,7 @@ async fn burst(source: &Sender, sink: u16) -> f64 {
 async fn burst_when_empty(stack: Stack, sink: u16) -> f64 {
     let deployment = Deployment::new(stack).await;
     let (gateway, acme) = (deployment.start().await, deployment.tenant("Acme").await);
-    let rate = burst(&source_to_sink(&acme, sink).await, sink).await;
+    let rate = burst(&pipe_to_sink(&acme, sink).await.source, sink).await;
     drop(gateway);
     deployment.remove().await;
     rate
@@ -56,7 +56,7 @@ pub async fn run(stack: Stack, sink: u16) {
     let rare = acme.pipe(&failing, json!({})).await.source;
     accepted(rare.event(&json!({"id": "evt_old", "type": "rare.type", "object": "event", "email": "ada@example.com"})))
         .await;
-    let busy = source_to_sink(&acme, sink).await;
+    let busy = pipe_to_sink(&acme, sink).await.source;
     let load = |arguments: String| tokio::spawn(send(busy.url.clone(), sink, arguments));
     println!("\n{stack:?}");
     // Dead letters are strewn through the log, for a filter that is rare beside a term that is common.

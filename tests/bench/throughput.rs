@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{pump, rate, source_to_sink, support::*};
+use crate::{pipe_to_sink, pump, rate, support::*};
 
 struct Scenario {
     name: &'static str,
@@ -152,7 +152,7 @@ pub async fn sustained(stack: Stack, sink: u16) {
     let times: f64 = std::env::var("TIMES").map_or(3.0, |times| times.parse().unwrap());
     let (per_second, deployment) = ((svix_rates(sink).await[0] * times).round(), Deployment::new(stack).await);
     let (gateway, acme) = (deployment.start().await, deployment.tenant("Acme").await);
-    let source = source_to_sink(&acme, sink).await;
+    let source = pipe_to_sink(&acme, sink).await.source;
     let (load, urls, mut lags) =
         (format!("--events {} --rate {per_second} --unique 8", per_second * 300.0), [source.url], Vec::new());
     let watch = async {
