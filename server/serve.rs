@@ -46,10 +46,11 @@ pub async fn start(mut settings: Settings) -> anyhow::Result<Running> {
     let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
     let committer = Committer::start(&gateway.ledger)?;
     let stack = if gateway.redis.is_some() { "scaled" } else { "embedded" };
+    let is_worker = roles.contains(&Part::Worker);
     // It outlives `stop`, because requests in flight still need their commit.
-    committer.spawn(|ledger| ingest::write(gateway.clone(), ledger, inboxes.arrivals));
+    committer.spawn(|ledger| ingest::write(gateway.clone(), ledger, inboxes.arrivals, is_worker));
     upkeep::start(&gateway, &committer, roles, &tasks, &stop);
-    delivery::start(&gateway, &committer, inboxes.wakes, roles.contains(&Part::Worker), &tasks, &stop)?;
+    delivery::start(&gateway, &committer, inboxes.wakes, is_worker, &tasks, &stop)?;
     let has_metrics = gateway.metrics_token_hash.is_some() && for_metrics.is_none();
     let http = tokio::spawn(http(gateway.clone(), listener, roles.to_vec(), has_metrics, stop.clone())?);
     if let Some(listener) = for_metrics {

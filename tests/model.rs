@@ -1,8 +1,12 @@
 //! A seeded model of the scheduler: a real lane, over a ledger and a target that exist only here.
-//! Commits land out of order, reads return stale rows, results are recorded late, the worker crashes, and the
-//! clock jumps both ways.
+//! Commits land out of order, reads return stale rows, ingest hands over turns late, results are recorded late, the
+//! worker crashes, and the clock jumps both ways.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use hookledger::{
     delivery::{
@@ -29,6 +33,7 @@ const READ: usize = 4;
 #[derive(Default)]
 struct Model {
     now: Time,
+    instants: u64,
     policy: Policy,
     lane: Lane,
     // The ledger.
@@ -38,6 +43,7 @@ struct Model {
     ended: HashMap<EventId, Next>,
     // Between the two.
     reading: Option<Vec<Due>>,
+    handed: Vec<(Due, Instant)>,
     in_flight: Vec<turn::Model>,
     unrecorded: Vec<Outcome>,
     // What the target has seen from this holder.
@@ -53,20 +59,30 @@ impl Model {
             .min_by_key(|turn| (turn.version, turn.delivery_id))
     }
 
-    fn read(&mut self) {
-        let Some((queue, from)) = self.lane.begin_read(self.now) else { return };
-        self.turns.sort_by_key(turn::Model::position);
-        let due = |turn: &turn::Model| Due {
+    /// Each is later than the last, whatever the clock does.
+    fn instant(&mut self) -> Instant {
+        static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+        self.instants += 1;
+        *FIRST + Duration::from_millis(self.instants)
+    }
+
+    fn due(&self, turn: &turn::Model) -> Due {
+        Due {
             sent_version: turn.resource_key.and_then(|key| self.sent_versions.get(&key).copied()),
             first_in_order: self.first_in_order(turn.resource_key).filter(|_| turn.is_ordered).map(|first| first.id),
             report: None,
             turn: turn.clone(),
-        };
+        }
+    }
+
+    fn read(&mut self) {
+        let Some((queue, from)) = self.lane.begin_read(self.now) else { return };
+        self.turns.sort_by_key(turn::Model::position);
         let found = self
             .turns
             .iter()
             .filter(|turn| turn.queue == queue && turn.position() >= from && turn.due_at.0 <= self.now.0 + 2000);
-        self.reading = Some(found.take(READ).map(due).collect());
+        self.reading = Some(found.take(READ).map(|turn| self.due(turn)).collect());
     }
 
     fn take_steps(&mut self) {
@@ -162,7 +178,8 @@ impl Model {
 
     fn sweep(&mut self) {
         self.lane.follow(&self.policy, self.now);
-        self.lane.tick(self.now);
+        let instant = self.instant();
+        self.lane.tick(self.now, instant);
         for queue in [Queue::First, Queue::Again] {
             let first = self.turns.iter().filter(|turn| turn.queue == queue).map(|turn| turn.due_at).min();
             first
@@ -188,6 +205,10 @@ impl Model {
                 self.answer(random.usize(..self.in_flight.len()), status);
             }
             4 => self.record(),
+            6 if !self.handed.is_empty() && random.u8(..4) == 0 => {
+                let (due, began) = self.handed.remove(0);
+                self.lane.take(vec![due], began, self.now);
+            }
             5 => self.sweep(),
             _ => self.now.0 += random.i64(0..200),
         }
@@ -222,7 +243,11 @@ fn order_and_limits_hold_and_everything_settles() {
                         round_started_at: model.now,
                         ..turn(arrived, due_at)
                     };
-                    model.lane.wake(Queue::First, arrival.position(), model.now);
+                    if is_ordered || random.bool() {
+                        model.lane.wake(Queue::First, arrival.position(), model.now);
+                    }
+                    let handed = (Due { first_in_order: None, ..model.due(&arrival) }, model.instant());
+                    model.handed.push(handed);
                     model.turns.push(arrival);
                 }
                 40 => {
@@ -261,4 +286,23 @@ fn order_and_limits_hold_and_everything_settles() {
             model.ended.values().filter(|end| matches!(end, Next::Dead { cause: Cause::DEADLINE, .. })).count();
     }
     assert!(breakers_opened > 0 && deadlines_passed > 0, "the model never got that far");
+}
+
+#[test]
+fn a_handed_turn_is_stale_if_a_newer_one_was_recorded_during_its_commit() {
+    let mut model = Model { now: Time(1_000_000), ..Model::default() };
+    model.sweep();
+    let handed = [2, 1].map(|version| {
+        let turn = turn::Model { id: TurnId::generate(), resource_key: Some(7), version, ..turn(version, model.now) };
+        model.turns.push(turn.clone());
+        (model.due(&turn), model.instant())
+    });
+    // `check` judges the mark on each.
+    for (due, began) in handed {
+        model.lane.take(vec![due], began, model.now);
+        model.take_steps();
+        model.answer(0, 200);
+        model.record();
+    }
+    assert_eq!(model.ended.len(), 2);
 }

@@ -12,6 +12,7 @@ use crate::{
 
 on_both_stacks!(
     stale_catches_late_arrivals_retries_and_replays,
+    stale_holds_for_a_lane_that_has_long_been_at_work,
     an_ordered_route_sends_each_resource_in_order,
     current_state_is_sent_in_place_of_the_snapshot,
     one_operation_is_done_once_and_not_lost,
@@ -62,6 +63,22 @@ async fn stale_catches_late_arrivals_retries_and_replays(stack: Stack) {
         ["invoice/in_1", "200000"]
     );
     assert_eq!(other.wait_for(1).await[0].header("hookledger-stale"), "");
+}
+
+/// Such a lane takes turns straight from ingest, so it is ingest's commit that must find what was sent.
+async fn stale_holds_for_a_lane_that_has_long_been_at_work(stack: Stack) {
+    let (w, app) = (world(stack).await, App::start().await);
+    app.script(|request| (if request.json()["created"] == 1 { 500 } else { 200 }).into());
+    let source = w.acme.pipe(&app, json!({"retry_schedule": [2]})).await.source;
+    accepted(source.event(&about("in_1", 200))).await;
+    // By the end of its retry, the lane has forgotten the first event.
+    w.acme.event_when(&accepted(source.event(&about("in_other", 1))).await, "dead").await;
+    for (resource, created) in [("in_1", 100), ("in_1", 300), ("in_1", 250), ("in_2", 100)] {
+        w.acme.event_when(&accepted(source.event(&about(resource, created))).await, "completed").await;
+    }
+    let received = app.wait_for(7).await;
+    let marks: Vec<_> = received.iter().map(|request| request.header("hookledger-stale")).collect();
+    assert_eq!(marks, ["", "", "", "true", "", "true", ""]);
 }
 
 async fn an_ordered_route_sends_each_resource_in_order(stack: Stack) {

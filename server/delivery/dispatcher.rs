@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     attempt::{self, Courier},
     keeper::Keeper,
-    lane::{Lane, Step},
+    lane::{Lane, MOST_TAKEN, Step},
     recorder::Recorder,
     sweep::{self, Head},
 };
@@ -24,7 +24,7 @@ use crate::{
     error::Error,
     gateway::{
         Gateway,
-        wakes::{Wake, Wakes},
+        wakes::{News, Wake, Wakes},
     },
     ids::{HolderId, TargetId, TenantId},
     ledger::{
@@ -135,7 +135,7 @@ impl Dispatcher {
     pub async fn run(
         mut self,
         mut inbox: mpsc::UnboundedReceiver<Message>,
-        mut wakes: mpsc::Receiver<Vec<Wake>>,
+        mut news: mpsc::Receiver<News>,
         stop: CancellationToken,
     ) {
         let (mut messages, mut is_stopping) = (Vec::new(), false);
@@ -144,7 +144,11 @@ impl Dispatcher {
             let next_timer = self.timers.first().map(|(at, _)| at.since(Time::now()));
             tokio::select! {
                 _ = inbox.recv_many(&mut messages, 1024) => messages.drain(..).for_each(|message| self.handle(message)),
-                Some(wakes) = wakes.recv() => {
+                Some(news) = news.recv() => {
+                    let wakes = match news {
+                        News::Turns(turns, began) if self.unrecorded < MOST_UNRECORDED => self.take(turns, began),
+                        news => news.into_wakes(),
+                    };
                     let unheld = self.wake(wakes);
                     self.elsewhere.announce(unheld);
                 }
@@ -226,6 +230,23 @@ impl Dispatcher {
         wakes
     }
 
+    /// Returns wakes for the turns that no lane was there to take.
+    fn take(&mut self, mut turns: Vec<Due>, began: std::time::Instant) -> Vec<Wake> {
+        let (holder, mut wakes) = (self.keeper.holder(), Vec::new());
+        turns.sort_by_key(|due| (due.turn.target_id, due.turn.position()));
+        for turns in turns.chunk_by(|a, b| a.turn.target_id == b.turn.target_id) {
+            let first = &turns[0].turn;
+            match (self.courier.gateway.directory.loaded(first.tenant_id), self.lane(holder, first.target_id)) {
+                (Some(setup), Some(lane)) => {
+                    follow(lane, &setup, first.target_id);
+                    lane.take(turns.to_vec(), began, Time::now());
+                }
+                _ => wakes.push(first.into()),
+            }
+        }
+        wakes
+    }
+
     fn follow_sweep(&mut self, heads: Vec<Head>) {
         let ours = |head: &Head| head.holder.is_none_or(|holder| holder == self.keeper.holder());
         let unheld = self.wake(heads.into_iter().filter(ours).map(|head| head.wake).collect());
@@ -262,7 +283,7 @@ impl Dispatcher {
                 Some(setup) => follow(&mut held.lane, &setup, *target),
                 None => drop(unloaded.insert(held.tenant)),
             }
-            held.lane.tick(now);
+            held.lane.tick(now, Instant::now().into_std());
             self.touched.insert(*target);
         }
         for (tenant, gateway) in unloaded.into_iter().zip(std::iter::repeat(self.courier.gateway.clone())) {
@@ -347,7 +368,7 @@ fn follow(lane: &mut Lane, setup: &Setup, target: TargetId) {
 
 /// A read that fails finds nothing, and the next sweep wakes its lanes again.
 async fn read(gateway: &Gateway, lanes: Vec<(TenantId, (TargetId, Queue, Position))>) -> Vec<LaneRead> {
-    let limit = (TURNS_A_READ / lanes.len().max(1)).min(256);
+    let limit = (TURNS_A_READ / lanes.len().max(1)).min(MOST_TAKEN);
     let from: Vec<_> = lanes.iter().map(|(_, from)| *from).collect();
     let found = ledger::within(
         Duration::from_secs(5),

@@ -3,10 +3,10 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use super::valve::Valve;
+use super::{recent::Recent, valve::Valve};
 use crate::{
     ids::TurnId,
     ledger::{
@@ -23,6 +23,8 @@ use crate::{
 
 /// Results that may wait for their commit before the lane stops reading more.
 const MOST_UNRECORDED: usize = 4096;
+/// The most turns that a lane takes on at once.
+pub const MOST_TAKEN: usize = 256;
 /// A first attempt that has been due for longer than this is part of a backlog.
 const FRESH_FOR: Duration = Duration::from_secs(2);
 
@@ -50,11 +52,21 @@ impl Feed {
 #[derive(Debug, Default)]
 struct Resource {
     turns: usize,
-    /// The newest version that has been sent.
+    /// The newest version that has been sent or is about to be, and the newest for which an attempt has ended.
     sent: i64,
+    attempted: i64,
     /// On an ordered route: the one turn that may go, and whether another came first meanwhile.
     owner: Option<TurnId>,
     passed_over: Vec<(Queue, Position)>,
+}
+
+/// What has happened since a read began.
+#[derive(Debug, Default)]
+struct Reading {
+    /// It may still return these.
+    ended: Vec<TurnId>,
+    /// These wait for it, so that they overtake nothing that it finds.
+    handed: Vec<(Vec<Due>, Instant)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -79,13 +91,13 @@ pub struct Lane {
     known: HashMap<TurnId, Option<i64>>,
     resources: HashMap<i64, Resource>,
     probes: HashSet<TurnId>,
-    /// While a read is under way: turns that have ended since it began, which it may still return.
-    ended_during_read: Option<Vec<TurnId>>,
+    reading: Option<Reading>,
+    recent: Recent,
 }
 
 impl Lane {
     pub fn new(condition: Condition) -> Self {
-        let mut lane = Self { valve: Valve::new(condition), ..Self::default() };
+        let mut lane = Self { valve: Valve::new(condition), last_read: FRESH, ..Self::default() };
         lane.feeds[..FRESH].iter_mut().for_each(|feed| feed.wake(Position::START));
         lane
     }
@@ -107,12 +119,38 @@ impl Lane {
         self.feeds[queue as usize].wake(from);
     }
 
+    /// Takes first turns from a commit that began at `began`, in order. Any that it cannot take now, it will read.
+    pub fn take(&mut self, turns: Vec<Due>, began: Instant, now: Time) {
+        let can_wait =
+            |reading: &&mut Reading| reading.handed.iter().map(|(turns, _)| turns.len()).sum::<usize>() < MOST_TAKEN;
+        if let Some(reading) = self.reading.as_mut().filter(can_wait) {
+            return reading.handed.push((turns, began));
+        }
+        let can_take = self.reading.is_none() && self.has_room(OLDEST) && self.recent.reaches(began);
+        for (n, mut due) in turns.into_iter().enumerate() {
+            let (turn, position) = (&due.turn, due.turn.position());
+            if self.known.contains_key(&turn.id) {
+                continue;
+            }
+            let is_next = turn.due_at <= now && self.feeds[OLDEST].cursor.is_none_or(|cursor| cursor > position);
+            // Only a read can say which comes first in an order.
+            if can_take && n < MOST_TAKEN && is_next && !turn.is_ordered && !self.recent.has_turn(turn.id) {
+                due.sent_version = due.sent_version.max(turn.resource_key.and_then(|key| self.recent.sent(key)));
+                self.admit(OLDEST, due);
+            } else {
+                self.wake(Queue::First, position, now);
+            }
+        }
+    }
+
+    fn has_room(&self, feed: usize) -> bool {
+        let (in_flight, is_needed) = (self.valve.in_flight, !self.valve.is_paused() || FEEDS[feed] == Queue::Awaiting);
+        is_needed && self.feeds[feed].ready.len() <= in_flight && self.known.len() < in_flight + MOST_UNRECORDED
+    }
+
     /// When each feed wants to read the ledger, if it has room and reason to.
     fn wants(&self, feed: usize) -> Option<Time> {
-        let Feed { cursor, ready } = &self.feeds[feed];
-        let has_room = ready.len() <= self.valve.in_flight && self.known.len() < self.valve.in_flight + MOST_UNRECORDED;
-        let is_needed = !self.valve.is_paused() || FEEDS[feed] == Queue::Awaiting;
-        cursor.filter(|_| has_room && is_needed && self.ended_during_read.is_none()).map(|cursor| cursor.due_at)
+        self.feeds[feed].cursor.filter(|_| self.has_room(feed) && self.reading.is_none()).map(|cursor| cursor.due_at)
     }
 
     pub fn next_read(&self) -> Option<Time> {
@@ -121,7 +159,7 @@ impl Lane {
 
     pub fn begin_read(&mut self, now: Time) -> Option<(Queue, Position)> {
         self.last_read = after(self.last_read).find(|feed| self.wants(*feed).is_some_and(|at| at <= now))?;
-        self.ended_during_read = Some(Vec::new());
+        self.reading = Some(Reading::default());
         let young =
             Position { due_at: if self.last_read == FRESH { now - FRESH_FOR / 2 } else { Time(0) }, ..Position::START };
         Some((FEEDS[self.last_read], self.feeds[self.last_read].cursor.take()?.max(young)))
@@ -138,13 +176,15 @@ impl Lane {
                 break;
             }
             if !self.known.contains_key(&due.turn.id) {
-                self.admit(due);
+                self.admit(self.last_read, due);
             }
         }
-        self.ended_during_read.take().into_iter().flatten().for_each(|turn| self.forget(turn));
+        let Reading { ended, handed } = self.reading.take().unwrap_or_default();
+        handed.into_iter().for_each(|(turns, began)| self.take(turns, began, now));
+        ended.into_iter().for_each(|turn| self.forget(turn));
     }
 
-    fn admit(&mut self, Due { turn, sent_version, first_in_order, report }: Due) {
+    fn admit(&mut self, feed: usize, Due { turn, sent_version, first_in_order, report }: Due) {
         let is_first = first_in_order.is_none_or(|first| first == turn.id);
         if let Some(key) = turn.resource_key {
             let resource = self.resources.entry(key).or_default();
@@ -160,7 +200,7 @@ impl Lane {
         }
         self.known.insert(turn.id, turn.resource_key);
         let next = match report {
-            _ if turn.queue != Queue::Awaiting && is_first => return self.feeds[self.last_read].ready.push_back(turn),
+            _ if turn.queue != Queue::Awaiting && is_first => return self.feeds[feed].ready.push_back(turn),
             _ if turn.queue != Queue::Awaiting => Next::Wait(turn.until(Time::NEVER)),
             Some(failure) => Next::reported(failure),
             None => Next::Dead {
@@ -189,7 +229,8 @@ impl Lane {
     }
 
     /// What time alone changes. Call it about once a second.
-    pub fn tick(&mut self, now: Time) {
+    pub fn tick(&mut self, now: Time, instant: Instant) {
+        self.recent.age(instant);
         let aged: HashSet<_> =
             self.feeds[FRESH].ready.iter().filter(|turn| turn.due_at + FRESH_FOR < now).map(|turn| turn.id).collect();
         let is_late = |turn: &&turn::Model| {
@@ -239,6 +280,10 @@ impl Lane {
     pub fn answered(&mut self, outcome: &mut Outcome) {
         let (before, now, was_probe) = (self.valve.condition, outcome.at, self.probes.remove(&outcome.turn.id));
         self.valve.in_flight = self.valve.in_flight.saturating_sub(1);
+        let attempted = outcome.turn.resource_key.filter(|_| outcome.attempt.is_some());
+        if let Some(resource) = attempted.and_then(|key| self.resources.get_mut(&key)) {
+            resource.attempted = resource.attempted.max(outcome.turn.version);
+        }
         match (&outcome.attempt, &outcome.next) {
             (None, _) => {}
             (Some(attempt), _) if attempt.error.is_none() => outcome.closed_breaker = self.valve.succeeded(now),
@@ -266,9 +311,10 @@ impl Lane {
 
     /// The turn has ended in the ledger, or is to be read from it again.
     pub fn forget(&mut self, turn: TurnId) {
-        if let Some(ended) = &mut self.ended_during_read {
-            return ended.push(turn);
+        if let Some(reading) = &mut self.reading {
+            return reading.ended.push(turn);
         }
+        self.recent.add_turn(turn);
         let Some(key) = self.known.remove(&turn).flatten() else { return };
         let Some(resource) = self.resources.get_mut(&key) else { return };
         resource.turns -= 1;
@@ -276,13 +322,14 @@ impl Lane {
             resource.passed_over.drain(..).for_each(|(queue, from)| self.feeds[queue as usize].wake(from));
         }
         if resource.turns == 0 {
+            self.recent.add_sent(key, resource.attempted);
             self.resources.remove(&key);
         }
     }
 
     pub fn is_idle_until(&self, time: Time) -> bool {
         let is_quiet = |feed: &Feed| feed.cursor.is_none_or(|cursor| cursor.due_at > time);
-        self.known.is_empty() && self.feeds.iter().all(is_quiet) && self.ended_during_read.is_none()
+        self.known.is_empty() && self.feeds.iter().all(is_quiet) && self.reading.is_none()
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     redis_queue::RedisQueue,
 };
 use crate::{
-    gateway::wakes::{Wake, earliest_of_each},
+    gateway::wakes::{News, earliest_of_each},
     ids::TargetId,
 };
 
@@ -45,10 +45,10 @@ impl JobQueue {
     }
 
     /// Passes on wakes for targets that this process does not hold: to their holder, or as a job if they may have none.
-    pub async fn relay(mut self, mut inbox: mpsc::Receiver<Vec<Wake>>) {
+    pub async fn relay(mut self, mut inbox: mpsc::Receiver<News>) {
         let (mut batches, mut offered) = (Vec::new(), HashMap::<TargetId, Instant>::new());
         while inbox.recv_many(&mut batches, 4096).await > 0 {
-            let (wakes, now) = (earliest_of_each(batches.drain(..).flatten()), Instant::now());
+            let (wakes, now) = (earliest_of_each(batches.drain(..).flat_map(News::into_wakes)), Instant::now());
             offered.retain(|_, at| now - *at < OFFER_GAP);
             let targets: Vec<_> =
                 wakes.iter().map(|wake| wake.target).filter(|target| !offered.contains_key(target)).collect();

@@ -27,7 +27,7 @@ use self::{
     passwords::Passwords,
     payloads::Payloads,
     throttle::Throttle,
-    wakes::{Wake, Wakes},
+    wakes::{News, Wakes},
 };
 use crate::{
     budget::Budget,
@@ -72,7 +72,7 @@ pub struct Gateway {
 /// The far ends of the gateway's channels, for the tasks that a server runs.
 pub struct Inboxes {
     pub arrivals: mpsc::Receiver<Queued>,
-    pub wakes: mpsc::Receiver<Vec<Wake>>,
+    pub wakes: mpsc::Receiver<News>,
 }
 
 impl Gateway {

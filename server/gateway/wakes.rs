@@ -1,12 +1,16 @@
 //! How whoever commits a turn tells delivery about it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use tokio::sync::mpsc;
 
 use crate::{
     ids::TargetId,
-    ledger::{entities::turn, states::Queue, turns::Position},
+    ledger::{
+        entities::turn,
+        states::Queue,
+        turns::{Due, Position},
+    },
 };
 
 /// News that a target has a turn at this position. Losing one costs only the wait for the next sweep.
@@ -23,11 +27,26 @@ impl From<&turn::Model> for Wake {
     }
 }
 
+pub enum News {
+    Wakes(Vec<Wake>),
+    /// First turns, from a commit that began at this instant. A lane that takes them is spared a read.
+    Turns(Vec<Due>, Instant),
+}
+
+impl News {
+    pub fn into_wakes(self) -> Vec<Wake> {
+        match self {
+            Self::Wakes(wakes) => wakes,
+            Self::Turns(turns, _) => earliest_of_each(turns.iter().map(|due| Wake::from(&due.turn))),
+        }
+    }
+}
+
 #[derive(Clone)]
-pub struct Wakes(mpsc::Sender<Vec<Wake>>);
+pub struct Wakes(mpsc::Sender<News>);
 
 impl Wakes {
-    pub fn new() -> (Self, mpsc::Receiver<Vec<Wake>>) {
+    pub fn new() -> (Self, mpsc::Receiver<News>) {
         let (sender, inbox) = mpsc::channel(4096);
         (Self(sender), inbox)
     }
@@ -36,8 +55,13 @@ impl Wakes {
     pub fn announce(&self, wakes: impl IntoIterator<Item = Wake>) {
         let wakes = earliest_of_each(wakes);
         if !wakes.is_empty() {
-            _ = self.0.try_send(wakes);
+            _ = self.0.try_send(News::Wakes(wakes));
         }
+    }
+
+    /// In place of `announce`.
+    pub fn hand_over(&self, turns: Vec<Due>, commit_began: Instant) {
+        _ = self.0.try_send(News::Turns(turns, commit_began));
     }
 }
 

@@ -1,23 +1,33 @@
 //! Group commit: takes whatever has queued up, commits once, then answers every request.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
-use sea_orm::DbErr;
+use sea_orm::{DatabaseTransaction, DbErr};
 use tokio::sync::mpsc;
 
 use crate::{
     gateway::{Gateway, intake::Queued},
-    ledger::{self, Ledger, intake, states::ReceiptStatus},
+    ledger::{self, Ledger, chain::Chain, intake, states::ReceiptStatus},
 };
 
 const BATCH_REQUESTS: usize = 512;
 const BATCH_DELIVERIES: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
+/// A commit with more turns leaves the lanes to read them, as each costs a look-up that senders would wait for.
+const MOST_HANDED_OVER: usize = 128;
 
-pub async fn write(gateway: Arc<Gateway>, ledger: Ledger, mut inbox: mpsc::Receiver<Queued>) {
-    while let Some(first) = inbox.recv().await {
+struct Writer {
+    gateway: Arc<Gateway>,
+    chain: Chain,
+    most_handed_over: usize,
+}
+
+pub async fn write(gateway: Arc<Gateway>, ledger: Ledger, mut inbox: mpsc::Receiver<Queued>, is_worker: bool) {
+    let most_handed_over = if is_worker { MOST_HANDED_OVER } else { 0 };
+    let mut writer = Writer { gateway, chain: Chain::new(ledger), most_handed_over };
+    while let Some(first) = writer.chain.wait_for(inbox.recv()).await {
         // Requests that arrive while we wait for the database join this batch.
-        let transaction = ledger.begin().await;
+        let transaction = writer.chain.begin().await;
         let (mut batch, mut bytes, mut deliveries) = (Vec::new(), 0, 0);
         // A request whose sender has been told 503 will come again, so it is not stored now.
         let waiting = std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok()));
@@ -29,38 +39,45 @@ pub async fn write(gateway: Arc<Gateway>, ledger: Ledger, mut inbox: mpsc::Recei
                 break;
             }
         }
-        let Err(error) = commit(&gateway, transaction, &mut batch).await else { continue };
+        let Err(error) = writer.commit(transaction, &mut batch).await else { continue };
         tracing::error!(%error, requests = batch.len(), "cannot store requests");
         // The database refused something in the batch. Only that request should suffer.
         if !ledger::is_outage(&error) && batch.len() > 1 {
             for queued in batch {
-                _ = commit(&gateway, ledger.begin().await, &mut vec![queued]).await;
+                let transaction = writer.chain.begin().await;
+                _ = writer.commit(transaction, &mut vec![queued]).await;
             }
         }
     }
 }
 
-/// Stores and answers the batch, or leaves it as it was.
-async fn commit(
-    gateway: &Gateway,
-    transaction: Result<sea_orm::DatabaseTransaction, DbErr>,
-    batch: &mut Vec<Queued>,
-) -> Result<(), DbErr> {
-    let arrivals: Vec<_> = batch.iter().map(|queued| &queued.arrival).collect();
-    let receipts = ledger::within(ledger::STALL_TIME, async {
-        let transaction = transaction?;
-        let receipts = intake::store(&transaction, &arrivals).await?;
-        transaction.commit().await.map(|()| receipts)
-    })
-    .await?;
+impl Writer {
+    /// Stores and answers the batch, or leaves it as it was.
+    async fn commit(
+        &mut self,
+        transaction: Result<DatabaseTransaction, DbErr>,
+        batch: &mut Vec<Queued>,
+    ) -> Result<(), DbErr> {
+        let (arrivals, began): (Vec<_>, _) = (batch.iter().map(|queued| &queued.arrival).collect(), Instant::now());
+        let (receipts, due) = ledger::within(ledger::STALL_TIME, async {
+            let transaction = transaction?;
+            let stored = intake::store(&transaction, &arrivals, self.most_handed_over).await?;
+            self.chain.commit(transaction).await.map(|()| stored)
+        })
+        .await?;
 
-    let accepted = || batch.iter().zip(&receipts).filter(|(_, receipt)| receipt.status == ReceiptStatus::Accepted);
-    gateway.payloads.keep(accepted().filter_map(|(queued, receipt)| {
-        Some((receipt.id.into(), queued.payload.clone()?, queued.arrival.turns().len()))
-    }));
-    gateway.wakes.announce(accepted().flat_map(|(queued, _)| queued.arrival.turns()).map(Into::into));
-    for (queued, receipt) in batch.drain(..).zip(receipts) {
-        _ = queued.reply.send(receipt);
+        let Gateway { payloads, wakes, .. } = &*self.gateway;
+        let accepted = || batch.iter().zip(&receipts).filter(|(_, receipt)| receipt.status == ReceiptStatus::Accepted);
+        payloads.keep(accepted().filter_map(|(queued, receipt)| {
+            Some((receipt.id.into(), queued.payload.clone()?, queued.arrival.turns().len()))
+        }));
+        match due {
+            Some(due) => wakes.hand_over(due, began),
+            None => wakes.announce(accepted().flat_map(|(queued, _)| queued.arrival.turns()).map(Into::into)),
+        }
+        for (queued, receipt) in batch.drain(..).zip(receipts) {
+            _ = queued.reply.send(receipt);
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -9,10 +9,11 @@ use sea_orm::{DatabaseTransaction, DbErr};
 
 use super::{
     bodies::Packed,
-    dialect::{Rows, Sql, index, run_all, sql},
+    dialect::{Rows, Sql, index, run_all, run_all_and_select, sql},
     entities::{dedupe_key, event, receipt, turn},
     rollups::{Counter, Tally},
     states::{Metric, ReceiptStatus},
+    turns::Due,
 };
 use crate::{
     ids::{EventId, ListenerId, SourceId},
@@ -60,8 +61,13 @@ impl Entry<'_> {
     }
 }
 
-/// Writes the arrivals, and returns their receipts in the same order.
-pub async fn store(transaction: &DatabaseTransaction, arrivals: &[&Arrival]) -> Result<Vec<receipt::Model>, DbErr> {
+/// Writes the arrivals, and returns their receipts in the same order. If they make no more than `most_due` turns,
+/// it returns those too.
+pub async fn store(
+    transaction: &DatabaseTransaction,
+    arrivals: &[&Arrival],
+    most_due: usize,
+) -> Result<(Vec<receipt::Model>, Option<Vec<Due>>), DbErr> {
     let mut entries: Vec<_> =
         arrivals.iter().map(|arrival| Entry { arrival, receipt: arrival.receipt.clone(), is_kept: true }).collect();
     claim_nonces(transaction, &mut entries).await?;
@@ -112,11 +118,33 @@ pub async fn store(transaction: &DatabaseTransaction, arrivals: &[&Arrival]) -> 
         sql!("INSERT INTO unheard_events SELECT * FROM @rows").with(Rows::new(["listener", "event"], unheard)),
         tally.write(),
     ];
-    run_all(transaction, writes.into_iter().chain(unindexed).collect()).await?;
+    let writes = writes.into_iter().chain(unindexed).collect();
+    let due = match (1..=most_due).contains(&deliveries.len()) {
+        true => Some(write_and_look_up(transaction, writes, turns().collect()).await?),
+        false => run_all(transaction, writes).await.map(|()| None)?,
+    };
     for part in bodies().flat_map(|body| &body.later_parts) {
         Sql::insert([part], "").run(transaction).await?;
     }
-    Ok(entries.into_iter().map(|entry| entry.receipt).collect())
+    Ok((entries.into_iter().map(|entry| entry.receipt).collect(), due))
+}
+
+/// Finds the version of each turn's resource that has been sent, in the same round trip as the writes.
+async fn write_and_look_up(
+    transaction: &DatabaseTransaction,
+    writes: Vec<Sql>,
+    turns: Vec<&turn::Model>,
+) -> Result<Vec<Due>, DbErr> {
+    let (among, keys) = Sql::among(transaction, turns.iter().filter_map(|turn| turn.resource_key));
+    let sent = sql!(format!("resource_key, version FROM sent_versions WHERE resource_key {among}"), keys);
+    let sent: HashMap<i64, i64> = run_all_and_select(transaction, writes, sent).await?.into_iter().collect();
+    let due = |turn: &turn::Model| Due {
+        sent_version: turn.resource_key.and_then(|key| sent.get(&key).copied()),
+        first_in_order: None,
+        report: None,
+        turn: turn.clone(),
+    };
+    Ok(turns.into_iter().map(due).collect())
 }
 
 impl receipt::Model {

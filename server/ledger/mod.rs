@@ -2,6 +2,7 @@
 
 pub mod batcher;
 pub mod bodies;
+pub mod chain;
 pub mod checkpoints;
 pub mod columns;
 pub mod committer;

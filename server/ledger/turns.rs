@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join;
 use sea_orm::{DbErr, FromQueryResult};
 
 use super::{
-    Ledger,
+    Ledger, STALL_TIME,
     dialect::{Rows, Sql, sql},
     entities::{delivery, event, route, turn},
     rollups::Counter,
     states::{DeliveryStatus, Metric, Origin, Queue},
+    within,
 };
 use crate::{
     ids::{DeliveryId, EventId, HolderId, TargetId, TurnId},
@@ -144,6 +146,11 @@ pub async fn read(
     let query =
         Sql::first_of_each(&ledger.lane_reader, &columns, "turns", range, vec![until.into(), (limit as i64).into()]);
     query.with(Rows::new(["target", "line", "due", "event"], rows)).models(&ledger.lane_reader).await
+}
+
+/// Opens the connections that `read` uses, or keeps them open, so that the first event after a lull waits for neither.
+pub async fn keep_connected(Ledger { lane_reader, .. }: &Ledger) -> Result<(), DbErr> {
+    within(STALL_TIME, try_join(lane_reader.ping(), lane_reader.ping())).await.map(drop)
 }
 
 /// Each queue of each target that has a turn due by `until`, with its earliest time and its holder.

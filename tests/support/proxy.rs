@@ -84,7 +84,8 @@ async fn relay(mut client: TcpStream, upstream: u16, switch: watch::Sender<Link>
                         return ignore(client).await;
                     }
                 }
-                if let Link::AtCommit { is_sent, is_cut } = now && bytes.ends_with(b"COMMIT\0") {
+                let is_commit = bytes.ends_with(b"COMMIT\0") || bytes.ends_with(b"COMMIT AND CHAIN\0");
+                if let Link::AtCommit { is_sent, is_cut } = now && is_commit {
                     if is_sent {
                         server.write_all(std::mem::take(&mut bytes)).await.ok()?;
                     }

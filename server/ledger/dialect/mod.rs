@@ -144,17 +144,36 @@ impl Sql {
 
 /// Runs writes that do not read each other's results, in one round trip.
 pub async fn run_all(db: &impl ConnectionTrait, writes: Vec<Sql>) -> Result<(), DbErr> {
-    let backend = db.get_database_backend();
+    let Some((text, values)) = together(db.get_database_backend(), writes) else { return Ok(()) };
+    db.execute_raw(statement(db, text, values)).await.map(drop)
+}
+
+/// As `run_all`, with a read of tables that the writes leave alone. `selected` is what follows its `SELECT`.
+pub async fn run_all_and_select<T: TryGetableMany>(
+    db: &impl ConnectionTrait,
+    mut writes: Vec<Sql>,
+    selected: Sql,
+) -> Result<Vec<T>, DbErr> {
+    if db.get_database_backend() != DbBackend::Postgres {
+        run_all(db, std::mem::take(&mut writes)).await?;
+    }
+    let (text, mut values) = together(DbBackend::Postgres, writes).unwrap_or(("SELECT".into(), Vec::new()));
+    values.extend(selected.values);
+    Sql { text: format!("{text} {}", selected.text), values, ..selected }.tuples(db).await
+}
+
+/// None if none of them has rows to run on. PostgreSQL's ends in a bare `SELECT`.
+fn together(backend: DbBackend, writes: Vec<Sql>) -> Option<(String, Vec<Value>)> {
     let (texts, values): (Vec<_>, Vec<_>) = writes.into_iter().filter_map(|write| write.render(backend)).unzip();
     let text = match backend {
-        _ if texts.is_empty() => return Ok(()),
+        _ if texts.is_empty() => return None,
         DbBackend::Postgres => {
             let steps: Vec<_> = texts.iter().enumerate().map(|(n, text)| format!("w{n} AS ({text})")).collect();
             format!("WITH {} SELECT", steps.join(", "))
         }
         _ => texts.join("; "),
     };
-    db.execute_raw(statement(db, text, values.into_iter().flatten().collect())).await.map(drop)
+    Some((text, values.into_iter().flatten().collect()))
 }
 
 /// Keeps other processes out of whatever `name` guards until the transaction ends.
