@@ -478,7 +478,7 @@ CREATE TABLE rollups (
 ) @clustered;
 CREATE INDEX rollups_by_minute ON rollups (start) WHERE span = 60;
 
--- Search. `server/ledger/dialect/index.rs` explains the index.
+-- Search. `server/ledger/dialect/index/` explains the index.
 
 -- The receipts whose bodies one commit stored or deleted, until the index has followed.
 CREATE TABLE unindexed (
@@ -488,11 +488,27 @@ CREATE TABLE unindexed (
 );
 @postgres ALTER TABLE unindexed SET (vacuum_truncate = false);
 
-@postgres CREATE TABLE search_entries (id @key, terms BIGINT[] NOT NULL);
+-- A receipt's terms, and the run that was open when it was added.
+@postgres CREATE TABLE search_entries (id @key, run BIGINT NOT NULL, terms @bytes NOT NULL);
 @postgres ALTER TABLE search_entries ALTER terms SET STORAGE EXTERNAL, ALTER terms SET STATISTICS 0;
-@postgres CREATE INDEX search_entries_by_term ON search_entries USING gin (terms);
-@postgres CREATE TABLE search_buckets (first_id BIGINT NOT NULL, end_id @key, salt BIGINT NOT NULL, entries BIGINT NOT NULL);
-@postgres INSERT INTO search_buckets VALUES (0, 9223372036854775807, 0, 0);
+@postgres CREATE INDEX search_entries_by_run ON search_entries (run);
+
+@postgres CREATE TABLE search_runs (
+@postgres     id @key,
+@postgres     first_run BIGINT NOT NULL,
+@postgres     pages BIGINT NOT NULL DEFAULT 0,
+@postgres     postings BIGINT NOT NULL DEFAULT 0,
+@postgres     stale BIGINT NOT NULL DEFAULT 0,
+@postgres     stale_since BIGINT,
+@postgres     oldest_id BIGINT NOT NULL DEFAULT 0,
+@postgres     newest_id BIGINT NOT NULL DEFAULT 0
+@postgres ) WITH (vacuum_truncate = false);
+@postgres CREATE INDEX search_runs_stale ON search_runs (id) WHERE stale > 0;
+@postgres INSERT INTO search_runs (id, first_run) VALUES (0, 0);
+
+-- The id is made of the run's and the page's number.
+@postgres CREATE TABLE search_pages (id @key, postings @bytes NOT NULL) WITH (toast_tuple_target = 8160, vacuum_truncate = false);
+@postgres ALTER TABLE search_pages ALTER postings SET STORAGE EXTERNAL, ALTER postings SET STATISTICS 0;
 
 -- Periodic work
 

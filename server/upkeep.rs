@@ -13,6 +13,7 @@ use crate::{
     ledger::{
         self, checkpoints,
         committer::Committer,
+        dialect::index,
         duty::Duty,
         hurries,
         leases::RENEW_EVERY,
@@ -84,6 +85,7 @@ pub fn start(
     });
     jobs.keep_duty();
     jobs.on_duty(SECOND / 4, "indexing", |gateway| async move { Ok(indexer::step(&gateway.ledger).await?) });
+    jobs.on_duty(SECOND * 5, "sweeping the index", |gateway| async move { Ok(index::sweep(&gateway.ledger).await?) });
     jobs.on_duty(SECOND, "purging", |gateway| async move { retention::step(&gateway).await });
     jobs.on_duty(
         SECOND * 2,

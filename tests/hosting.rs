@@ -231,7 +231,8 @@ async fn census(deployment: &Deployment) -> BTreeMap<&'static str, i64> {
         .split("CREATE TABLE ")
         .skip(1)
         .map(|rest| &rest[..rest.find(' ').unwrap()]);
-    let shared = "batches unindexed holders uptimes search_buckets audit_entries rollups watches leases sent_versions";
+    let shared =
+        "batches unindexed holders uptimes search_runs search_pages audit_entries rollups watches leases sent_versions";
     let mut counts = BTreeMap::new();
     for table in schema.filter(|table| !shared.split(' ').any(|other| other == *table)) {
         counts.insert(table, deployment.rows(table).await);

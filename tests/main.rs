@@ -33,6 +33,7 @@ mod faults;
 mod fuzz;
 mod handlers;
 mod hosting;
+mod index;
 mod ingest;
 mod limits;
 mod listen;

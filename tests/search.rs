@@ -101,10 +101,10 @@ async fn a_common_term_pages_and_combines_with_filters(stack: Stack) {
     let (busy, broken) = (w.acme.pipe(&app, json!({})).await.source, w.acme.pipe(&failing, json!({})).await.source);
     let dead = accepted(broken.event(&stripe_event("evt_dead", "rare.type"))).await;
     let before = jiff::Timestamp::now() + std::time::Duration::from_millis(1);
-    // Enough for more than one of PostgreSQL's buckets.
+    // Enough for more than one of PostgreSQL's runs.
     if stack == Stack::Scaled {
         w.acme.indexed().await;
-        w.deployment.execute("UPDATE search_buckets SET entries = 16000").await;
+        w.deployment.execute("UPDATE search_runs SET postings = 30000").await;
     }
     let mut all = busy.send_many("evt_", 2500).await;
     busy.send("evt_7").await;
@@ -133,7 +133,7 @@ async fn a_common_term_pages_and_combines_with_filters(stack: Stack) {
     }
     let answer = w.acme.answer("invoice", "").await;
     assert_eq!((text(&answer["matches"][0]["event_id"]), &answer["has_more"]), (dead, &json!(true)));
-    assert!(stack == Stack::Embedded || w.deployment.rows("search_buckets").await == 2);
+    assert!(stack == Stack::Embedded || w.deployment.rows("search_runs").await >= 2);
 }
 
 async fn the_answer_covers_failures_duplicates_and_rejections(stack: Stack) {

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     gateway::{Gateway, intake::Queued},
-    ledger::{self, Ledger, chain::Chain, intake, states::ReceiptStatus},
+    ledger::{self, Ledger, dialect::chain::Chain, intake, states::ReceiptStatus},
 };
 
 const BATCH_REQUESTS: usize = 512;

@@ -2,7 +2,6 @@
 
 pub mod batcher;
 pub mod bodies;
-pub mod chain;
 pub mod checkpoints;
 pub mod columns;
 pub mod committer;

@@ -20,7 +20,7 @@ const MOST_HOLDERS: usize = 1000;
 pub type Holders = HashMap<Term, ReceiptId>;
 
 pub async fn newest(ledger: &Ledger, selection: &Selection, mut terms: Vec<Term>) -> Result<Holders, DbErr> {
-    terms.sort_unstable_by_key(|term| index::place(*term));
+    terms.sort_unstable();
     let searches = stream::iter(terms.chunks(TOGETHER)).map(|terms| together(ledger, selection, terms.to_vec()));
     searches.buffer_unordered(AT_ONCE).try_concat().await
 }
@@ -30,13 +30,13 @@ async fn together(ledger: &Ledger, any: &Selection, mut terms: Vec<Term>) -> Res
     let accepted = Selection { receipt_status: Some(ReceiptStatus::Accepted), ..any.clone() };
     let mut found = Holders::new();
     while !terms.is_empty() {
-        let holders = index::newest(ledger, &terms, any.ids.clone(), MOST_HOLDERS).await?;
-        let holdings = index::holdings(ledger, &terms, &holders).await?;
+        let holdings = index::holdings(ledger, &terms, any.ids.clone(), MOST_HOLDERS).await?;
+        let holders: Vec<_> = holdings.keys().copied().collect();
         let newest_in = async |selection: &Selection| {
             let passing = selection.among(&ledger.reader, &holders).await?;
             let passing: HashSet<_> = passing.into_iter().map(|(id, _)| id).collect();
-            let oldest_first = holdings.iter().rev().filter(|(_, id)| passing.contains(id));
-            Ok::<Holders, DbErr>(oldest_first.copied().collect())
+            let oldest_first = holdings.iter().filter(|(id, _)| passing.contains(id));
+            Ok::<Holders, DbErr>(oldest_first.flat_map(|(id, terms)| terms.iter().map(|term| (*term, *id))).collect())
         };
         let events = newest_in(&accepted).await?;
         if holders.len() < MOST_HOLDERS {

@@ -31,8 +31,10 @@ const STEP_COMMITS: usize = 512;
 const STEP_REQUESTS: usize = 2048;
 const GENTLE_REQUESTS: usize = 256;
 const STEP_BYTES: i64 = 4 << 20;
-/// Gzipped bodies can be far more than they seem, so reading them has a limit of its own.
+/// Gzipped bodies can be far more than they seem, so reading them has limits of its own.
 const READING_TIME: Duration = Duration::from_secs(2);
+const STEP_TERMS: usize = 500_000;
+/// Of one request.
 const MOST_TERMS: usize = 200_000;
 
 /// Indexes the oldest commits, and says whether more may wait. A step that is cut short or repeated does no harm.
@@ -85,10 +87,14 @@ async fn index_oldest(ledger: &Ledger, most_requests: usize) -> anyhow::Result<b
     }
     let read = move || {
         let (began, mut requests, mut entries) = (Instant::now(), requests.into_iter(), Vec::new());
+        let mut found = 0;
         while began.elapsed() < READING_TIME
+            && found < STEP_TERMS
             && let Some((id, tenant, event, request)) = requests.next()
         {
-            entries.push((id, terms_of(tenant, event, &request)));
+            let terms = terms_of(tenant, event, &request);
+            found += terms.len();
+            entries.push((id, terms));
         }
         (entries, requests.map(|(id, ..)| id.0).collect::<BTreeSet<_>>())
     };

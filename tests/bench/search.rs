@@ -88,7 +88,7 @@ pub async fn run(stack: Stack, sink: u16) {
     );
     let size = match stack {
         Stack::Embedded => "SELECT sum(pgsize) FROM dbstat WHERE name LIKE 'search_entries%'",
-        Stack::Scaled => "SELECT pg_total_relation_size('search_entries')",
+        Stack::Scaled => "SELECT pg_total_relation_size('search_entries') + pg_total_relation_size('search_pages')",
     };
     println!("The index takes {} bytes an event", deployment.number(size).await / deployment.rows("events").await);
 

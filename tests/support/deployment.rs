@@ -7,6 +7,7 @@ use std::{
     process::{Child, Command, ExitStatus, Output, Stdio},
 };
 
+use hookledger::{ledger::Ledger, settings};
 use sea_orm::{ConnectionTrait, Database, DatabaseConnection};
 use tempfile::TempDir;
 
@@ -160,6 +161,15 @@ impl Deployment {
     /// The back door, for breaking things and for checking that nothing was written.
     pub async fn database(&self) -> DatabaseConnection {
         Database::connect(&self.database_url).await.unwrap()
+    }
+
+    /// The back door as the gateway opens it, once a command has made the database.
+    pub async fn ledger(&self) -> Ledger {
+        let database = match self.database_url.strip_prefix("sqlite://") {
+            Some(file) => settings::Database::Sqlite(file.into()),
+            None => settings::Database::Postgres(&self.database_url),
+        };
+        Ledger::connect(database).await.unwrap()
     }
 
     pub async fn execute(&self, statement: &str) {

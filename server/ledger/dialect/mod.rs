@@ -8,6 +8,7 @@
 //!   use the index that starts with the source, rather than gamble on filtering the primary key.
 //! - `@lock`, `@skip_locked`: row locks, which SQLite's single writer does not need.
 
+pub mod chain;
 pub mod index;
 mod rows;
 
@@ -151,13 +152,14 @@ pub async fn run_all(db: &impl ConnectionTrait, writes: Vec<Sql>) -> Result<(), 
 /// As `run_all`, with a read of tables that the writes leave alone. `selected` is what follows its `SELECT`.
 pub async fn run_all_and_select<T: TryGetableMany>(
     db: &impl ConnectionTrait,
-    mut writes: Vec<Sql>,
+    writes: Vec<Sql>,
     selected: Sql,
 ) -> Result<Vec<T>, DbErr> {
-    if db.get_database_backend() != DbBackend::Postgres {
-        run_all(db, std::mem::take(&mut writes)).await?;
-    }
-    let (text, mut values) = together(DbBackend::Postgres, writes).unwrap_or(("SELECT".into(), Vec::new()));
+    let with = match db.get_database_backend() {
+        DbBackend::Postgres => together(DbBackend::Postgres, writes),
+        _ => run_all(db, writes).await.map(|()| None)?,
+    };
+    let (text, mut values) = with.unwrap_or(("SELECT".into(), Vec::new()));
     values.extend(selected.values);
     Sql { text: format!("{text} {}", selected.text), values, ..selected }.tuples(db).await
 }

@@ -8,7 +8,7 @@ use std::{pin::pin, time::Duration};
 use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr};
 use tokio::time::timeout;
 
-use super::Ledger;
+use crate::ledger::Ledger;
 
 /// After this many commits, the connection goes back to its pool to be checked or retired.
 const MOST_LINKS: usize = 250;
