@@ -20,8 +20,9 @@ function weigh() {
   return loads.reduce((sum, load) => sum + load.decodedBodySize, 0);
 }
 
-// Clicks, and waits for the page that follows.
+// Clicks, and waits for the page that follows. The control is awaited first, so that a failure names it.
 async function follow(control) {
+  await control.waitFor();
   await Promise.all([page.waitForEvent("load"), control.click()]);
 }
 
@@ -44,7 +45,11 @@ async function judge(name) {
 // Goes to a path, follows the links or buttons named, and judges where it ends.
 async function visit(name, path, ...steps) {
   await page.goto(path.startsWith("/") ? gateway.url + path : path);
-  for (const step of steps) await follow(page.locator("main").locator("a, button").filter({ hasText: step }).first());
+  for (const step of steps) {
+    // Plain text would match in any letter case, and so inside a random id.
+    const control = page.locator("main").locator("a, button").filter({ hasText: new RegExp(RegExp.escape(step)) });
+    await follow(control.first()).catch((cause) => assert.fail(new Error(`${name}: ${step}, at ${page.url()}`, { cause })));
+  }
   await judge(name);
 }
 
