@@ -24,6 +24,8 @@ const SMALL: i64 = 1 << 15;
 /// Postings that make a large run. A search reads a page of each run, and a run is sorted in memory.
 const LARGE: i64 = 1 << 19;
 const MOST_JOINED: usize = 16;
+/// The driver copies a statement's values several times, and keeps a buffer as large as the largest.
+const PAGES_AT_ONCE: usize = 128;
 /// How long a run keeps the postings of entries that have gone, unless they are half of it.
 const STALE_TIME: Duration = HOUR;
 
@@ -121,15 +123,20 @@ async fn make(transaction: &DatabaseTransaction, run: &Run) -> anyhow::Result<()
         entries.into_iter().for_each(|entry| all.extend(pages::of_entry(&entry)));
         pages::pack(all, count)
     };
-    let packed = work_on(usize::MAX, pack).await?;
-    let rows = packed.into_iter().map(|(number, page)| [(last * MOST_PAGES + number).into(), page.into()]);
+    let mut packed = work_on(usize::MAX, pack).await?.into_iter().peekable();
+    while packed.peek().is_some() {
+        let rows = packed
+            .by_ref()
+            .take(PAGES_AT_ONCE)
+            .map(|(number, page)| [(last * MOST_PAGES + number).into(), page.into()]);
+        sql!("INSERT INTO search_pages SELECT * FROM @rows")
+            .with(Rows::new(["id", "postings"], rows))
+            .run(transaction)
+            .await?;
+    }
     let made =
         "INSERT INTO search_runs (id, first_run, pages, postings, oldest_id, newest_id) VALUES (?, ?, ?, ?, ?, ?)";
-    let inserts = vec![
-        sql!(made, last, first, count, postings as i64, oldest, newest),
-        sql!("INSERT INTO search_pages SELECT * FROM @rows").with(Rows::new(["id", "postings"], rows)),
-    ];
-    Ok(run_all(transaction, inserts).await?)
+    Ok(sql!(made, last, first, count, postings as i64, oldest, newest).run(transaction).await.map(drop)?)
 }
 
 pub async fn entries(db: &DatabaseTransaction, runs: RangeInclusive<i64>) -> Result<Vec<(ReceiptId, Vec<u8>)>, DbErr> {
