@@ -401,9 +401,11 @@ async fn heavy_bodies_do_not_stop_the_index(stack: Stack) {
     let _ingest = deployment.spawn(deployment.port, &["serve", "--roles", "ingest,web"]).ready().await;
     let acme = deployment.tenant("Acme").await;
     let (source, mut sent) = (acme.stripe().await, Vec::new());
+    // Together they have more terms than one step takes.
+    let values: String = (0..80_000).map(|value| format!("{value},")).collect();
     for n in 0..8 {
         let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        packed.write_all(format!("[{}\"ref_{n}\"]", "1,".repeat(150_000)).as_bytes()).unwrap();
+        packed.write_all(format!("[{values}\"ref_{n}\"]").as_bytes()).unwrap();
         sent.push(accepted(source.signed(packed.finish().unwrap()).header("content-encoding", "gzip")).await);
     }
     let _worker = deployment.start_another("worker").await;

@@ -23,7 +23,7 @@ struct Writer {
 }
 
 pub async fn write(gateway: Arc<Gateway>, ledger: Ledger, mut inbox: mpsc::Receiver<Queued>, is_worker: bool) {
-    let most_handed_over = if is_worker { MOST_HANDED_OVER } else { 0 };
+    let most_handed_over = if is_worker { MOST_HANDED_OVER } else { intake::NONE_DUE };
     let mut writer = Writer { gateway, chain: Chain::new(ledger), most_handed_over };
     while let Some(first) = writer.chain.wait_for(inbox.recv()).await {
         // Requests that arrive while we wait for the database join this batch.

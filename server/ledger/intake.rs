@@ -61,6 +61,9 @@ impl Entry<'_> {
     }
 }
 
+/// For a caller of `store` that has no lanes to hand turns to.
+pub const NONE_DUE: usize = 0;
+
 /// Writes the arrivals, and returns their receipts in the same order. If they make no more than `most_due` turns,
 /// it returns those too.
 pub async fn store(

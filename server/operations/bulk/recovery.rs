@@ -160,7 +160,7 @@ impl Findings {
             .iter()
             .filter(|arrival| released.iter().any(|receipt| receipt.id == arrival.receipt.id))
             .collect();
-        intake::store(&transaction, &admitted, 0).await?;
+        intake::store(&transaction, &admitted, intake::NONE_DUE).await?;
         let marks = self
             .to_mark
             .into_iter()
