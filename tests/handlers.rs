@@ -37,7 +37,9 @@ async fn does_its_work_once(stack: Stack, mut handler: Command) {
         .env("PORT", port.to_string())
         .env("WEBHOOK_SECRET", &pipe.secret)
         .env("DATABASE_URL", &shop.env["DATABASE_URL"]);
-    let _handler = Server(handler.stderr(std::process::Stdio::null()).spawn().unwrap());
+    // It is killed, since a suite that a shell runs in the background hands down an ignored SIGINT.
+    let mut handler = tokio::process::Command::from(handler);
+    let _handler = handler.stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
     let send = async |id: &str, kind: &str, created: i64| {
         let object = json!({"id": "in_1", "object": "invoice", "status": kind});
         accepted(pipe.source.event(
