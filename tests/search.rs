@@ -133,7 +133,7 @@ async fn a_common_term_pages_and_combines_with_filters(stack: Stack) {
     }
     let answer = w.acme.answer("invoice", "").await;
     assert_eq!((text(&answer["matches"][0]["event_id"]), &answer["has_more"]), (dead, &json!(true)));
-    assert!(stack == Stack::Embedded || w.deployment.rows("search_runs").await >= 2);
+    assert!(stack == Stack::Embedded || w.deployment.rows("search_runs").await == 2);
 }
 
 async fn the_answer_covers_failures_duplicates_and_rejections(stack: Stack) {

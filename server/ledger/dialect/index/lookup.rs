@@ -22,8 +22,8 @@ use crate::{
 };
 
 /// Pages asked for at once. A common term needs few and they are large, so it starts small and doubles.
-const FIRST_PAGES: usize = 8;
-const MOST_PAGES: usize = 256;
+const FIRST_READ: usize = 8;
+const LARGEST_READ: usize = 256;
 
 /// The newest receipts so far that have any of the terms.
 struct Newest {
@@ -69,11 +69,11 @@ pub async fn newest(ledger: &Ledger, terms: &[Term], range: Range<ReceiptId>, li
             wanted.extend(ids.into_iter().map(|id| (run, id)));
         }
     }
-    let (mut left, mut size) = (&wanted[..], FIRST_PAGES);
+    let (mut left, mut size) = (&wanted[..], FIRST_READ);
     while left.first().is_some_and(|(run, _)| run.newest_id >= newest.range.start) {
         let (now, later) = left.split_at(size.min(left.len()));
         read_pages(&db, now, &mut newest).await?;
-        (left, size) = (later, MOST_PAGES.min(size * 2));
+        (left, size) = (later, LARGEST_READ.min(size * 2));
     }
     db.commit().await.map(|()| newest.found)
 }
